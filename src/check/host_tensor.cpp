@@ -27,6 +27,7 @@ void encode_one(DType type, double value, std::byte* to) {
     case DType::f16: return store(to, float_to_f16(static_cast<float>(value)));
     case DType::bf16: return store(to, float_to_bf16(static_cast<float>(value)));
     case DType::u8: return store(to, static_cast<uint8_t>(value));
+    case DType::i8: return store(to, static_cast<int8_t>(value));
     case DType::i32: return store(to, static_cast<int32_t>(value));
     case DType::u64: return store(to, static_cast<uint64_t>(value));
   }
@@ -38,6 +39,7 @@ double decode_one(DType type, const std::byte* from) {
     case DType::f16: return f16_to_float(load<uint16_t>(from));
     case DType::bf16: return bf16_to_float(load<uint16_t>(from));
     case DType::u8: return load<uint8_t>(from);
+    case DType::i8: return load<int8_t>(from);
     case DType::i32: return load<int32_t>(from);
     case DType::u64: break;
   }

@@ -54,8 +54,9 @@ const std::vector<Flag>& all_flags() {
       {"sync-bn", toggle, "", "batch-norm statistics over all devices", "Layout"},
       {"recompute", toggle, "", "trade compute for activation memory", "Layout"},
 
-      {"model", path, "NAME", "cnn (default), resnet18, resnet50, vgg16 or a .toml file", "Training"},
-      {"data", path, "NAME", "fashion-mnist, shapes, synthetic or a folder of IDX files", "Training"},
+      {"model", path, "NAME", "cnn (default), resnet18, resnet50, vgg16, dcgan, stylegan2-e, stylegan2-f or a .toml file", "Training"},
+      {"data", path, "NAME", "fashion-mnist, shapes, synthetic, or a folder or file of your own", "Training"},
+      {"skip-bad", toggle, "", "count empty and damaged files, and go on without them", "Training"},
       {"resolution", number, "R", "resize the images to R x R", "Training"},
       {"steps", number, "N", "length of the run", "Training"},
       {"epochs", number, "N", "length of the run (1)", "Training"},

@@ -141,6 +141,7 @@ void Settings::read_layout(const Options& options, int devices) {
 void Settings::read_training(const Options& options) {
   data.source = options.text("data", default_data_source());
   data.resolution = static_cast<int>(options.integer("resolution", 1, 8192).value_or(0));
+  data.skip_bad = options.toggle("skip-bad");
   data.synthetic_shape = {model.resolution, model.resolution, model.channels};
   data.synthetic_classes = model.classes;
   precision = choose<Precision>(options, "precision");

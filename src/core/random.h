@@ -27,7 +27,7 @@ DPDEMO_HOST_DEVICE constexpr float random_uniform(uint64_t key, uint64_t counter
 }
 
 // Keeps the sequences drawn from one seed apart.
-enum class Draw : uint64_t { weights, shuffle, samples, generated_data };
+enum class Draw : uint64_t { weights, shuffle, samples, generated_data, latents, split };
 
 constexpr uint64_t random_key(uint64_t seed, Draw purpose) {
   return random_bits(seed, static_cast<uint64_t>(purpose));

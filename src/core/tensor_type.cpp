@@ -8,12 +8,12 @@
 namespace dpdemo {
 
 int64_t size_of(DType type) {
-  constexpr std::array sizes{4, 2, 2, 1, 4, 8};
+  constexpr std::array sizes{4, 2, 2, 1, 4, 8, 1};
   return sizes.at(static_cast<size_t>(type));
 }
 
 std::string_view name_of(DType type) {
-  constexpr std::array names{"f32", "f16", "bf16", "u8", "i32", "u64"};
+  constexpr std::array names{"f32", "f16", "bf16", "u8", "i32", "u64", "i8"};
   return names.at(static_cast<size_t>(type));
 }
 

@@ -7,7 +7,7 @@
 
 namespace dpdemo {
 
-enum class DType { f32, f16, bf16, u8, i32, u64 };
+enum class DType { f32, f16, bf16, u8, i32, u64, i8 };
 
 int64_t size_of(DType type);
 std::string_view name_of(DType type);

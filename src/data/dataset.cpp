@@ -66,12 +66,15 @@ std::vector<std::string> numbered_classes(int count) {
 std::string default_data_source() { return fashion_mnist_installed() ? "fashion-mnist" : "shapes"; }
 
 Dataset open_dataset(const DataRequest& request) {
-  const int side = request.resolution;
+  int side = request.resolution;
   if (side < 0 || side > largest_image_side) {
     fail(Failure::input, "--resolution {} is out of range. Give a number from 1 to {}.", side,
          largest_image_side);
   }
   Dataset data = open_source(request);
+  for (size_t i = 0; i < request.sides.size() && request.resolution == 0; ++i) {
+    if (side < std::max(data.shape.height, data.shape.width)) side = request.sides[i];
+  }
   const ImageShape wanted{side, side, data.shape.channels};
   if (side != 0 && data.shape != wanted) {
     data.train = resized(std::move(data.train), data.shape, side, side);

@@ -42,6 +42,11 @@ struct Dataset {
 struct DataRequest {
   std::string source;  // a path, "fashion-mnist", "shapes" or "synthetic"
   int resolution = 0;  // resize to this height and width; 0 keeps the size
+  // For a network that takes only these sides, in rising order. With no resolution, the images are resized
+  // to the first that is large enough, or else to the last.
+  std::vector<int> sides;
+  bool needs_labels = true;  // false for a GAN: a flat folder will do, and no image is held back for testing
+  bool skip_bad = false;     // pass over empty and damaged files
   // What "synthetic" imitates: the model's own input.
   ImageShape synthetic_shape;
   int synthetic_classes = 0;

@@ -5,6 +5,9 @@
 #include <string_view>
 #include <variant>
 
+#include "graph/gan_ops.h"
+#include "graph/int8_ops.h"
+
 // Every operator that a back end must run. Each comment gives `inputs -> outputs` in order.
 //
 //   T       the activation type: f32, f16 or bf16. Arithmetic is fp32, rounded once when stored.
@@ -27,7 +30,8 @@ struct DecodeImages {
   std::array<float, 4> shift{};
 };
 
-// x -> y. Converts between f32 and a 16-bit type, or copies a tensor of any type.
+// x -> y. Converts between f32 and a 16-bit type, or copies a tensor of any type. The shapes may
+// differ, as long as they have as many elements.
 struct Cast {
   static constexpr std::string_view name = "cast";
 };
@@ -51,16 +55,27 @@ struct Dropout {
   uint64_t salt = 0;  // tells layers apart
 };
 
+// A leaky ReLU: gain * x where x is not <= 0, and gain * slope * x elsewhere. By default, the plain one.
+struct Leak {
+  float slope = 0;
+  float gain = 1;
+
+  bool operator==(const Leak&) const = default;
+};
+
 // x T[...,C], bias? f32[C] -> y = relu(x + bias), mask?. In place over x.
 struct BiasAct {
   static constexpr std::string_view name = "bias_act";
   bool relu = false;
+  Leak leak;  // only with relu
 };
 
-// dy T[...,C], mask? -> dx? = dy where the mask is set, dbias? f32[C] = the column sums of that.
+// dy T[...,C], mask? -> dx? = dy * gain where the mask is set and dy * gain * slope elsewhere,
+//                       dbias? f32[C] = the column sums of that.
 // dx is present exactly when mask is. In place over dy.
 struct BiasActGrad {
   static constexpr std::string_view name = "bias_act_grad";
+  Leak leak;  // only with a mask
 };
 
 // ---- Convolutions and matrix products ----
@@ -130,8 +145,9 @@ struct BatchNormSums {
   int64_t rows = 0;  // that the moments were taken over: more than x has under --sync-bn
 };
 
-// dy, mask?, x, moments, gamma, means -> dx, dresidual? = dz
+// dy, mask?, x?, moments, gamma, means? -> dx, dresidual? = dz
 // dx = (dz - means[0] - xhat * means[1]) * gamma / sqrt(variance + epsilon).
+// A frozen batch norm's moments do not depend on x. Then x and means are absent, and the means count as 0.
 // In place: dx over x, and dresidual over dy.
 struct BatchNormGrad {
   static constexpr std::string_view name = "batch_norm_grad";
@@ -205,7 +221,7 @@ struct Adam {
   float weight_decay = 0;
 };
 
-// target f32[n], state -> average! f32[n] += momentum * (target - average)
+// target f32[n] or T[n], state -> average! f32[n] += momentum * (target - average)
 struct MoveAverage {
   static constexpr std::string_view name = "move_average";
   float momentum = 0.1F;
@@ -229,7 +245,9 @@ using Op =
                  op::BiasActGrad, op::Conv, op::ConvInputGrad, op::ConvWeightGrad, op::MatMul,
                  op::BatchMoments, op::MergeMoments, op::BatchNorm, op::BatchNormSums, op::BatchNormGrad,
                  op::MaxPool, op::MaxPoolGrad, op::AveragePool, op::AveragePoolGrad, op::CrossEntropy,
-                 op::CrossEntropyGrad, op::CheckFinite, op::Sgd, op::Adam, op::MoveAverage, op::FinishStep>;
+                 op::CrossEntropyGrad, op::CheckFinite, op::Sgd, op::Adam, op::MoveAverage, op::FinishStep,
+                 op::MultiplyAdd, op::SumProducts, op::Map, op::Random, op::Resample, op::DrawAugmentation,
+                 op::Warp, op::WarpGrad, op::AdaptProbability, op::Quantize, op::QuantizedConv>;
 
 inline std::string_view name_of(const Op& op) {
   return std::visit([](const auto& which) { return which.name; }, op);

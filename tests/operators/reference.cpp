@@ -346,7 +346,11 @@ void run(const op::FinishStep& op, In, Out out) {
 }  // namespace
 
 HostTensors reference(const Op& op, const HostTensors& in, HostTensors out) {
-  std::visit([&](const auto& which) { run(which, in, out); }, op);
+  std::visit(
+      [&](const auto& which) {
+        if constexpr (requires { run(which, in, out); }) run(which, in, out);
+      },
+      op);
   return out;
 }
 

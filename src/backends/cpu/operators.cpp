@@ -2,6 +2,7 @@
 
 #include "backends/cpu/loops/loops.h"
 #include "backends/cpu/scratch.h"
+#include "core/error.h"
 
 namespace dpdemo::cpu {
 namespace {
@@ -12,7 +13,11 @@ Work prepare(const Operator& op, const Operands& operands) {
   if constexpr (uses_channel_scratch<Operator>) {
     require_workspace(op.name, operands, channel_scratch_bytes(operands.in[0].channels()));
   }
-  return [op, operands] { run(op, operands); };
+  if constexpr (requires { run(op, operands); }) {
+    return [op, operands] { run(op, operands); };
+  } else {
+    fail(Failure::internal, "the CPU back end has no {}", op.name);
+  }
 }
 
 Work prepare(const op::Conv& op, const Operands& operands) {

@@ -184,11 +184,14 @@ Task Operators::bind(const op::MatMul& matmul, const Operands& operands) {
 
 template <class Kernel>
 Task Operators::bind(const Kernel& op, const Operands& operands) {
-  return [this, op, operands] {
-    const Queue queue{streams_[Stream::compute], multiprocessors_, operands.workspace.data(),
-                      std::ssize(operands.workspace)};
-    check(launch(op, queue, operands.in, operands.out), op.name);
-  };
+  if constexpr (!requires(Queue queue) { launch(op, queue, operands.in, operands.out); }) {
+    fail(Failure::input, "the CUDA back end has no {}", op.name);
+  } else
+    return [this, op, operands] {
+      const Queue queue{streams_[Stream::compute], multiprocessors_, operands.workspace.data(),
+                        std::ssize(operands.workspace)};
+      check(launch(op, queue, operands.in, operands.out), op.name);
+    };
 }
 
 Task Operators::prepare(const Op& op, const Operands& operands) {
