@@ -6,7 +6,8 @@ root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
 build=$root/build
 
 build_packages=(g++ cmake ninja-build libcli11-dev libdnnl-dev libfmt-dev nlohmann-json3-dev
-  libtomlplusplus-dev zlib1g-dev libgtest-dev libgmock-dev)
+  libtomlplusplus-dev zlib1g-dev libjpeg-dev libpng-dev libwebp-dev libzip-dev libsndfile1-dev
+  libkissfft-dev libgtest-dev libgmock-dev)
 data_package=dataset-fashion-mnist
 
 say() { printf 'dpdemo: %s\n' "$*" >&2; }
@@ -64,7 +65,8 @@ install_dependencies() {
 
 explain_dependencies() {
   say "cannot configure the build. It needs a C++20 compiler with OpenMP, CMake 3.22 or newer, and the"
-  say "development files of CLI11, oneDNN, fmt, nlohmann/json, toml++, zlib, GoogleTest and GoogleMock."
+  say "development files of CLI11, oneDNN, fmt, nlohmann/json, toml++, zlib, libjpeg-turbo, libpng,"
+  say "libwebp, libzip, libsndfile, KISS FFT, GoogleTest and GoogleMock."
   die "On Debian and Ubuntu those are: ${build_packages[*]}"
 }
 

@@ -81,6 +81,7 @@ Dataset open_dataset(const DataRequest& request) {
     if (data.test) data.test = resized(std::move(data.test), data.shape, side, side);
     data.shape = wanted;
   }
+  data.preprocessing.shape = data.shape;
   return data;
 }
 

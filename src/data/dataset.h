@@ -2,25 +2,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "data/preprocessing.h"
+
 namespace dpdemo {
 
-// The most pixels that an image may have along one side, in a file or after resizing.
-inline constexpr int largest_image_side = 4096;
-
-struct ImageShape {
-  int height = 0;
-  int width = 0;
-  int channels = 0;
-
-  int64_t bytes() const { return int64_t{height} * width * channels; }
-  bool operator==(const ImageShape&) const = default;
-};
-
-// Labelled images of one shape, in any order that the reader likes.
+// Labelled images of one shape, in any order that the reader likes. Several threads may read at once.
 class Images {
  public:
   virtual ~Images() = default;
@@ -29,6 +20,8 @@ class Images {
   virtual int32_t label(int64_t index) const = 0;
   // Writes the image as bytes in H, W, C order.
   virtual void read(int64_t index, std::span<uint8_t> pixels) const = 0;
+  // Whether a read costs about as much as a copy, so that another thread would gain nothing.
+  virtual bool reads_quickly() const { return false; }
 };
 
 struct Dataset {
@@ -36,7 +29,9 @@ struct Dataset {
   ImageShape shape;
   std::vector<std::string> classes;
   std::unique_ptr<Images> train;
-  std::unique_ptr<Images> test;  // null where there is no test set
+  std::unique_ptr<Images> test;    // null where there is no test set
+  Preprocessing preprocessing;     // its shape is `shape`
+  std::vector<std::string> notes;  // sentences for the user: what was passed over, held back and resized
 };
 
 struct DataRequest {
@@ -50,6 +45,12 @@ struct DataRequest {
   // What "synthetic" imitates: the model's own input.
   ImageShape synthetic_shape;
   int synthetic_classes = 0;
+  int channels = 0;  // 1 or 3 makes every image grey or colour; 0 follows the data
+  // Prepares the data as a trained model's was. It overrides `resolution`, `sides` and `channels`.
+  std::optional<Preprocessing> preprocessing;
+  // Nothing is held back: `test` is the data's test part if it has one and otherwise all of it, and `train`
+  // is null. `classes` are still the data's own.
+  bool evaluate_only = false;
 };
 
 // "0", "1" and so on, for data whose classes have no names.
@@ -58,7 +59,7 @@ std::vector<std::string> numbered_classes(int count);
 // "fashion-mnist" where it is installed, and "shapes" otherwise.
 std::string default_data_source();
 
-// Fails with Failure::input, naming the file. Starts no threads, so that ranks can be forked afterwards.
+// Fails with Failure::input, naming the file. Leaves no thread running, so that ranks can be forked.
 Dataset open_dataset(const DataRequest& request);
 
 }  // namespace dpdemo

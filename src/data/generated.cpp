@@ -98,6 +98,7 @@ class ShapeImages final : public Images {
   void read(int64_t index, std::span<uint8_t> pixels) const override {
     figures.at(label(index)).draw(random_bits(key_, index), noise_, pixels.data());
   }
+  bool reads_quickly() const override { return true; }
 
  private:
   uint64_t key_;
@@ -118,6 +119,7 @@ class NoiseImages final : public Images {
   void read(int64_t index, std::span<uint8_t> pixels) const override {
     std::copy_n(pool_.image(random_bits(data_key + 2, index)), pixels.size(), pixels.data());
   }
+  bool reads_quickly() const override { return true; }
 
  private:
   int classes_;

@@ -130,6 +130,7 @@ class StoredImages final : public Images {
   void read(int64_t index, std::span<uint8_t> pixels) const override {
     std::copy_n(&pixels_[index * pixels.size()], pixels.size(), pixels.data());
   }
+  bool reads_quickly() const override { return true; }
 
  private:
   std::vector<uint8_t> pixels_;
@@ -215,10 +216,6 @@ int count_classes(const Images& images) {
   int32_t largest = 0;
   for (int64_t i = 0; i < images.size(); ++i) largest = std::max(largest, images.label(i));
   return largest + 1;
-}
-
-std::string to_string(const ImageShape& shape) {
-  return fmt::format("{}x{} {}", shape.height, shape.width, shape.channels == 1 ? "grey" : "colour");
 }
 
 }  // namespace

@@ -27,23 +27,29 @@ void copy_mirrored(const uint8_t* from, int64_t pixels, int channels, uint8_t* t
 }  // namespace
 
 Sampler::Sampler(const Dataset& data, uint64_t seed, bool shuffle, Augment augment)
-    : data_(data), seed_(seed), shuffle_(shuffle), augment_(augment), original_(data.shape.bytes()) {
+    : data_(data), seed_(seed), shuffle_(shuffle), augment_(augment) {
   expect(data.train && data.train->size() > 0, "a data set has training images");
 }
 
 void Sampler::read(int64_t position, const Batch& batch) {
-  const int64_t count = std::ssize(batch.labels);
-  const int64_t bytes = data_.shape.bytes();
+  const std::vector<Sample> samples = choose(position, batch.labels, batch.keys);
+  if (batch.pixels.empty()) return;
+  const size_t bytes = data_.shape.bytes();
+  expect(batch.pixels.size() == samples.size() * bytes, "a batch has pixels for each label");
+  for (size_t i = 0; i < samples.size(); ++i) read_image(samples[i], batch.pixels.subspan(i * bytes, bytes));
+}
+
+std::vector<Sampler::Sample> Sampler::choose(int64_t position, std::span<int32_t> labels,
+                                             std::span<uint64_t> keys) {
   expect(position >= 0, "a position in the stream is not negative");
-  expect(std::ssize(batch.keys) == count && std::ssize(batch.pixels) == count * bytes,
-         "a batch has pixels and a key for each label");
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t index = index_at(position + i);
-    const uint64_t key = random_bits(random_key(seed_, Draw::samples), position + i);
-    batch.labels[i] = data_.train->label(index);
-    batch.keys[i] = random_bits(key, device_key);
-    read_augmented(index, key, batch.pixels.subspan(i * bytes, bytes));
+  expect(keys.size() == labels.size(), "a batch has a key for each label");
+  std::vector<Sample> samples(labels.size());
+  for (int64_t i = 0; i < std::ssize(samples); ++i) {
+    samples[i] = {index_at(position + i), random_bits(random_key(seed_, Draw::samples), position + i)};
+    labels[i] = data_.train->label(samples[i].index);
+    keys[i] = random_bits(samples[i].key, device_key);
   }
+  return samples;
 }
 
 int64_t Sampler::index_at(int64_t position) {
@@ -60,9 +66,11 @@ int64_t Sampler::index_at(int64_t position) {
   return order_[position % size];
 }
 
-void Sampler::read_augmented(int64_t index, uint64_t key, std::span<uint8_t> pixels) {
+void Sampler::read_image(const Sample& sample, std::span<uint8_t> pixels) const {
+  const auto [index, key] = sample;
   if (augment_ == Augment::none) return data_.train->read(index, pixels);
-  data_.train->read(index, original_);
+  std::vector<uint8_t> original(pixels.size());
+  data_.train->read(index, original);
 
   const auto [height, width, channels] = data_.shape;
   const bool mirrored = random_bits(key, mirror) % 2 == 1;
@@ -75,7 +83,7 @@ void Sampler::read_augmented(int64_t index, uint64_t key, std::span<uint8_t> pix
   const int first_to = std::max(right, 0);
   std::ranges::fill(pixels, uint8_t{0});
   for (int64_t row = std::max(down, 0); row < height + std::min(down, 0); ++row) {
-    const uint8_t* from = &original_[((row - down) * width + first_from) * channels];
+    const uint8_t* from = &original[((row - down) * width + first_from) * channels];
     uint8_t* to = &pixels[(row * width + first_to) * channels];
     if (mirrored) {
       copy_mirrored(from, columns, channels, to);

@@ -10,7 +10,8 @@ namespace dpdemo {
 
 enum class Augment { none, flip, crop_flip };
 
-// Where a slice of a batch goes. The three spans are for the same number of images.
+// Where a slice of a batch goes. The three spans are for the same number of images, except that `pixels`
+// is empty where only labels and keys are wanted.
 struct Batch {
   std::span<uint8_t> pixels;
   std::span<int32_t> labels;
@@ -26,9 +27,17 @@ class Sampler {
   // Fills the batch with the samples from `position` on.
   void read(int64_t position, const Batch& batch);
 
+  // The two halves of `read`. Choosing is quick, and follows the shuffle. Reading a chosen image may be slow,
+  // and changes nothing, so several threads can do it at once.
+  struct Sample {
+    int64_t index = 0;
+    uint64_t key = 0;
+  };
+  std::vector<Sample> choose(int64_t position, std::span<int32_t> labels, std::span<uint64_t> keys);
+  void read_image(const Sample& sample, std::span<uint8_t> pixels) const;
+
  private:
   int64_t index_at(int64_t position);
-  void read_augmented(int64_t index, uint64_t key, std::span<uint8_t> pixels);
 
   const Dataset& data_;
   uint64_t seed_;
@@ -36,7 +45,6 @@ class Sampler {
   Augment augment_;
   int64_t epoch_ = -1;  // that order_ belongs to
   std::vector<int64_t> order_;
-  std::vector<uint8_t> original_;  // one image, before augmentation
 };
 
 }  // namespace dpdemo

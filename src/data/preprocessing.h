@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace dpdemo {
+
+// The most pixels that a network's input, or an image in an array, may have along one side.
+inline constexpr int largest_image_side = 4096;
+// The most of a recording that is heard.
+inline constexpr int longest_clip_milliseconds = 10'240;
+
+struct ImageShape {
+  int height = 0;
+  int width = 0;
+  int channels = 0;
+
+  int64_t bytes() const { return int64_t{height} * width * channels; }
+  bool operator==(const ImageShape&) const = default;
+};
+
+std::string to_string(const ImageShape& shape);  // "28x28 grey"
+
+// How a file becomes a network's input. A run's folder keeps it, so that new files are prepared as the
+// training data was.
+struct Preprocessing {
+  enum class Kind { image, audio };
+
+  Kind kind = Kind::image;
+  ImageShape shape;
+  bool crop = true;  // an image of other proportions is cropped to its centre, and not stretched
+  // Of a recording: how much of it is heard, and where its highest mel band ends.
+  int milliseconds = 0;
+  int top_hertz = 0;
+
+  bool operator==(const Preprocessing&) const = default;
+};
+
+// The stored form, which has a "format" number of its own.
+std::map<std::string, std::string> to_strings(const Preprocessing& preprocessing);
+// Passes over keys that it does not know. Fails with Failure::input, naming `file`.
+Preprocessing preprocessing_from_strings(const std::map<std::string, std::string>& strings,
+                                         const std::string& file);
+
+}  // namespace dpdemo
