@@ -82,7 +82,9 @@ struct AdamStep {
 
 // ---- The rest of the update ----
 
-DPDEMO_HOST_DEVICE inline float moved_average(float average, float target, float momentum) {
+// For a float, or a vector of them.
+template <class Value>
+DPDEMO_HOST_DEVICE Value moved_average(Value average, Value target, float momentum) {
   return average + momentum * (target - average);
 }
 

@@ -5,7 +5,9 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 set(loops
     loops/batch_norm.cpp
+    loops/broadcast.cpp
     loops/elements.cpp
+    loops/images.cpp
     loops/loss.cpp
     loops/panels.cpp
     loops/patch_gradient.cpp

@@ -20,6 +20,11 @@ Work prepare(const Operator& op, const Operands& operands) {
   }
 }
 
+Work prepare(const op::Resample& op, const Operands& operands) {
+  require_workspace(op.name, operands, resample_scratch_bytes(op, operands));
+  return [op, operands] { run(op, operands); };
+}
+
 Work prepare(const op::Conv& op, const Operands& operands) {
   return prepare_convolution({op, Pass::forward, operands.in[0], operands.in[1], operands.out[0]}, operands);
 }

@@ -114,7 +114,7 @@ void run(const op::BatchNorm& op, const Operands& operands) {
       const int64_t i = row * channels + c;
       Floats value = (load(x + i, n) - load(moments.mean + c, n)) * load(scale + c, n) + load(beta + c, n);
       if (residual != nullptr) value += load(residual + i, n);
-      if (op.relu) value = mask.relu(value, row, c, n);
+      if (op.relu) value = where(mask.note(value, row, c, n), value);
       store(y + i, value, n);
     });
   });
@@ -131,7 +131,7 @@ void run(const op::BatchNormSums& op, const Operands& operands) {
     const T* x = operands.in[2].as<T>();
     sums = column_sums<2>(operands.in[0].rows(), channels, scratch, [=](int64_t row, int64_t c, int n) {
       const int64_t i = row * channels + c;
-      const Floats dz = mask.gate(load(dy + i, n), row, c);
+      const Floats dz = where(mask.passed(row, c), load(dy + i, n));
       return std::array{dz, dz * (load(x + i, n) - load(moments.mean + c, n))};
     });
   });
@@ -156,7 +156,7 @@ void run(const op::BatchNormGrad& op, const Operands& operands) {
   const float* scale = per_channel(
       scratch, channels, [&](int64_t c) { return gamma[c] * moments.inverse_deviation(c, op.epsilon); });
   const float* slope = per_channel(scratch, channels, [&](int64_t c) {
-    return means[channels + c] * moments.inverse_deviation(c, op.epsilon);
+    return means != nullptr ? means[channels + c] * moments.inverse_deviation(c, op.epsilon) : 0;
   });
   with_type(operands.in[0].dtype, [&]<class T>(T) {
     const T* dy = operands.in[0].as<T>();
@@ -165,9 +165,13 @@ void run(const op::BatchNormGrad& op, const Operands& operands) {
     T* dresidual = operands.out[1].as<T>();
     parallel_for_vectors(operands.in[0].rows(), channels, [=](int64_t row, int64_t c, int n) {
       const int64_t i = row * channels + c;
-      const Floats dz = mask.gate(load(dy + i, n), row, c);
-      const Floats centred = load(x + i, n) - load(moments.mean + c, n);
-      store(dx + i, (dz - load(means + c, n) - centred * load(slope + c, n)) * load(scale + c, n), n);
+      const Floats dz = where(mask.passed(row, c), load(dy + i, n));
+      Floats value = dz;
+      if (x != nullptr) {
+        const Floats centred = load(x + i, n) - load(moments.mean + c, n);
+        value = dz - load(means + c, n) - centred * load(slope + c, n);
+      }
+      store(dx + i, value * load(scale + c, n), n);
       if (dresidual != nullptr) store(dresidual + i, dz, n);
     });
   });

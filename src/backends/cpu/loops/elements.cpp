@@ -2,6 +2,7 @@
 #include "backends/cpu/loops/lanes.h"
 #include "backends/cpu/loops/loops.h"
 #include "kernels/arithmetic.h"
+#include "kernels/functions.h"
 
 namespace dpdemo::cpu {
 namespace {
@@ -14,6 +15,12 @@ void with_pointers(Values from, Values to, const Function& function) {
     if (narrows) return function(reinterpret_cast<const float*>(from.data), reinterpret_cast<T*>(to.data));
     function(reinterpret_cast<const T*>(from.data), reinterpret_cast<float*>(to.data));
   });
+}
+
+// A leaky ReLU, or its gradient. With no slope, even an infinity is stopped.
+Floats leaky(Ints passed, Floats x, op::Leak leak) {
+  if (leak.slope == 0) return where(passed, x * leak.gain);
+  return passed != 0 ? x * leak.gain : x * (leak.gain * leak.slope);
 }
 
 }  // namespace
@@ -102,6 +109,32 @@ void run(const op::Dropout& op, const Operands& operands) {
   });
 }
 
+void run(const op::Map& op, const Operands& operands) {
+  const kernels::MapRule rule{static_cast<kernels::Function>(op.function), op.exponent, op.scale, op.shift};
+  with_type(operands.in[0].dtype, [&]<class T>(T) {
+    const T* x = operands.in[0].as<T>();
+    T* y = operands.out[0].as<T>();
+    parallel_for(operands.in[0].elements(), 16, [=](int64_t i) { store_one(y + i, rule(load_one(x + i))); });
+  });
+}
+
+void run(const op::Random& op, const Operands& operands) {
+  const auto* keys = operands.in[0].as<uint64_t>();
+  const int64_t samples = operands.out[0].shape[0];
+  const int64_t size = operands.out[0].elements() / samples;
+  with_type(operands.out[0].dtype, [&]<class T>(T) {
+    T* y = operands.out[0].as<T>();
+    parallel_for(samples, 8 * size, [=](int64_t sample) {
+      const uint64_t key = random_bits(keys[sample], op.salt);
+      for (int64_t i = 0; i < size; i += 2) {
+        const kernels::Point pair = kernels::random_pair(key, i, op.normal);
+        store_one(y + sample * size + i, pair.x);
+        if (i + 1 < size) store_one(y + sample * size + i + 1, pair.y);
+      }
+    });
+  });
+}
+
 void run(const op::BiasAct& op, const Operands& operands) {
   const int64_t channels = operands.in[0].channels();
   const auto* bias = operands.in[1].as<float>();
@@ -112,13 +145,13 @@ void run(const op::BiasAct& op, const Operands& operands) {
     parallel_for_vectors(operands.in[0].rows(), channels, [=](int64_t row, int64_t c, int n) {
       Floats value = load(x + row * channels + c, n);
       if (bias != nullptr) value += load(bias + c, n);
-      if (op.relu) value = mask.relu(value, row, c, n);
+      if (op.relu) value = leaky(mask.note(value, row, c, n), value, op.leak);
       store(y + row * channels + c, value, n);
     });
   });
 }
 
-void run(const op::BiasActGrad&, const Operands& operands) {
+void run(const op::BiasActGrad& op, const Operands& operands) {
   const int64_t rows = operands.in[0].rows();
   const int64_t channels = operands.in[0].channels();
   const Mask mask(operands.in[1].data, channels);
@@ -127,7 +160,7 @@ void run(const op::BiasActGrad&, const Operands& operands) {
     const T* dy = operands.in[0].as<T>();
     T* dx = operands.out[0].as<T>();
     const auto gate = [=](int64_t row, int64_t c, int n) {
-      const Floats dz = mask.gate(load(dy + row * channels + c, n), row, c);
+      const Floats dz = leaky(mask.passed(row, c), load(dy + row * channels + c, n), op.leak);
       if (dx != nullptr) store(dx + row * channels + c, dz, n);
       return std::array{dz};
     };

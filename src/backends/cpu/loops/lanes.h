@@ -54,6 +54,17 @@ inline void store(BF16* to, Floats x, int count = lanes) {
 }
 inline void store(uint8_t* to, Ints x, int count = lanes) { store_raw(to, narrow_to_bytes(x), count); }
 
+// One number, for loops that jump about.
+inline float load_one(const float* from) { return *from; }
+template <class T>
+float load_one(const T* from) {
+  return load(from, 1)[0];
+}
+template <class T>
+void store_one(T* to, float x) {
+  store(to, Floats{x}, 1);
+}
+
 // x where a comparison holds, and 0 elsewhere.
 inline Floats where(Ints holds, Floats x) { return std::bit_cast<Floats>(holds & std::bit_cast<Ints>(x)); }
 
@@ -63,18 +74,18 @@ class Mask {
   Mask(std::byte* data, int64_t channels)
       : bytes_(reinterpret_cast<uint8_t*>(data)), row_bytes_(divide_up(channels, lanes)) {}
 
-  // Applies ReLU, and notes which lanes it let through. A NaN is let through.
-  Floats relu(Floats x, int64_t row, int64_t channel, int count) const {
+  // Notes and returns which lanes of x ReLU lets through. A NaN is let through.
+  Ints note(Floats x, int64_t row, int64_t channel, int count) const {
     const Ints passed = ~(x <= 0);
     if (bytes_ != nullptr) byte_at(row, channel) = to_bits(passed) & ((1 << count) - 1);
-    return where(passed, x);
+    return passed;
   }
 
-  // Keeps the lanes that ReLU let through.
-  Floats gate(Floats dy, int64_t row, int64_t channel) const {
-    if (bytes_ == nullptr) return dy;
+  // The lanes that ReLU let through: all of them, if there is no mask.
+  Ints passed(int64_t row, int64_t channel) const {
+    if (bytes_ == nullptr) return ~Ints{};
     constexpr Ints bit_of_lane = {1, 2, 4, 8, 16, 32, 64, 128};
-    return where((bit_of_lane & byte_at(row, channel)) == bit_of_lane, dy);
+    return (bit_of_lane & byte_at(row, channel)) == bit_of_lane;
   }
 
  private:

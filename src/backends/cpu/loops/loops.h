@@ -40,6 +40,20 @@ void run(const op::Adam& op, const Operands& operands);
 void run(const op::MoveAverage& op, const Operands& operands);
 void run(const op::FinishStep& op, const Operands& operands);
 
+void run(const op::MultiplyAdd& op, const Operands& operands);
+void run(const op::SumProducts& op, const Operands& operands);
+void run(const op::Map& op, const Operands& operands);
+void run(const op::Random& op, const Operands& operands);
+
+void run(const op::Resample& op, const Operands& operands);
+void run(const op::DrawAugmentation& op, const Operands& operands);
+void run(const op::Warp& op, const Operands& operands);
+void run(const op::WarpGrad& op, const Operands& operands);
+void run(const op::AdaptProbability& op, const Operands& operands);
+
+// What each thread of a Resample needs of the workspace: about one row of the image.
+int64_t resample_scratch_bytes(const op::Resample& op, const Operands& operands);
+
 // These keep a few numbers per channel in the workspace: factors, or one thread's sums. With more room, more
 // threads sum.
 template <class Operator>

@@ -75,10 +75,13 @@ void run(const op::Adam& op, const Operands& operands) {
 
 void run(const op::MoveAverage& op, const Operands& operands) {
   if (operands.in[1].as<StepState>()->overflow != 0) return;
-  const auto* target = operands.in[0].as<float>();
   auto* average = operands.out[0].as<float>();
-  update_weights(operands.out[0], Array{},
-                 [=](int64_t i) { average[i] = kernels::moved_average(average[i], target[i], op.momentum); });
+  with_type(operands.in[0].dtype, [&]<class T>(T) {
+    const T* target = operands.in[0].as<T>();
+    parallel_for_vectors(operands.in[0].elements(), [=](int64_t i, int n) {
+      store(average + i, kernels::moved_average(load(average + i, n), load(target + i, n), op.momentum), n);
+    });
+  });
 }
 
 void run(const op::FinishStep& op, const Operands& operands) {

@@ -1,0 +1,254 @@
+// MultiplyAdd and SumProducts. Operands come in three types and are repeated along any of three axes, which
+// is too many cases to write a loop for each. So the work is cut into pieces that fit the first-level cache,
+// each operand's piece is laid out as plain floats unless it is so already, and one loop does the arithmetic.
+#include "kernels/broadcast.h"
+
+#include <array>
+
+#include "backends/cpu/loops/lanes.h"
+#include "backends/cpu/loops/loops.h"
+#include "backends/cpu/scratch.h"
+
+namespace dpdemo::cpu {
+namespace {
+
+using kernels::Axes;
+
+constexpr int64_t piece_size = 1024;
+
+// Consecutive elements of one sample: some whole pixels, or a part of a very long one.
+struct Piece {
+  Axes first;
+  int64_t pixels;
+  int64_t channels;
+
+  int64_t size() const { return pixels * channels; }
+};
+
+struct Tiling {
+  explicit Tiling(const Axes& whole)
+      : sizes(whole),
+        channels(std::min(whole.channel, piece_size)),
+        pixels(piece_size / channels),
+        counts{whole.sample, divide_up(whole.pixel, pixels), divide_up(whole.channel, channels)} {}
+
+  Piece piece(const Axes& index) const {
+    const Axes first{index.sample, index.pixel * pixels, index.channel * channels};
+    return {first, std::min(pixels, sizes.pixel - first.pixel),
+            std::min(channels, sizes.channel - first.channel)};
+  }
+
+  Axes sizes;
+  int64_t channels;  // of a full piece
+  int64_t pixels;
+  Axes counts;  // of pieces
+};
+
+// Gives one thread an operand's values for one piece after another.
+class Reader {
+ public:
+  Reader(const Array& array, float if_absent) : array_(array) {
+    if (!array) {
+      buffer_.fill(if_absent);
+      return;
+    }
+    strides_ = kernels::strides_of(kernels::sizes_of(array));
+  }
+
+  const float* read(const Piece& piece) {
+    if (!array_) return buffer_.data();
+    const int64_t start = piece.first.dot(strides_);
+    const bool dense = (piece.pixels == 1 || strides_.pixel == piece.channels) &&
+                       (piece.channels == 1 || strides_.channel == 1);
+    if (dense && array_.dtype == DType::f32) return array_.as<float>() + start;
+    // An operand that repeats along the pixels is laid out only once for each sample.
+    if (start != held_start_ || piece.size() > held_size_) {
+      with_type(array_.dtype, [&]<class T>(T) {
+        const T* from = array_.as<T>() + start;
+        dense ? lay_out(from, 1, piece.size(), 1)
+              : lay_out(from, piece.pixels, piece.channels, strides_.channel);
+      });
+      held_start_ = start;
+      held_size_ = piece.size();
+    }
+    return buffer_.data();
+  }
+
+ private:
+  template <class T>
+  void lay_out(const T* from, int64_t rows, int64_t columns, int64_t column_stride) {
+    const int64_t row_stride = strides_.pixel;
+    float* to = buffer_.data();
+    for (int64_t row = 0; row < rows; ++row, from += row_stride, to += columns) {
+      if (column_stride == 0) {
+        const Floats value = Floats{} + load_one(from);
+        for (int64_t i = 0; i < columns; i += lanes) store(to + i, value);
+      } else {
+        for_each_vector(columns, [=](int64_t i, int n) { store(to + i, load(from + i, n)); });
+      }
+    }
+  }
+
+  const Array& array_;
+  Axes strides_;
+  int64_t held_start_ = -1;
+  int64_t held_size_ = 0;
+  alignas(64) std::array<float, piece_size + lanes> buffer_;  // a row's last vector may run past its end
+};
+
+// One thread's share of a SumProducts. A task is one piece of y, and its terms are the pieces of a that it
+// sums. Short runs of terms are added in fp32, and the runs in fp64.
+class Summation {
+ public:
+  explicit Summation(const Operands& operands)
+      : a_(operands.in[0], 0),
+        b_(operands.in[1], 1),
+        y_(operands.out[0]),
+        kept_(kernels::sizes_of(y_)),
+        tiling_(kernels::sizes_of(operands.in[0])),
+        tasks_{kept_.sample, kept_.pixel > 1 ? tiling_.counts.pixel : 1,
+               kept_.channel > 1 ? tiling_.counts.channel : 1},
+        terms_{tiling_.counts.sample / tasks_.sample, tiling_.counts.pixel / tasks_.pixel,
+               tiling_.counts.channel / tasks_.channel} {}
+
+  int64_t tasks() const { return tasks_.product(); }
+  int64_t terms() const { return terms_.product(); }
+  int64_t outputs(int64_t task) const { return outputs(piece(task, 0)); }
+
+  // Sets `totals` to the sums over some of a task's terms.
+  void add_up(int64_t task, int64_t begin, int64_t end, double* totals) {
+    constexpr int64_t terms_per_run = 32;
+    const Piece largest = piece(task, 0);
+    float* const run = run_.data();
+    std::fill_n(totals, outputs(largest), 0.0);
+    for (int64_t first = begin; first < end; first += terms_per_run) {
+      std::fill_n(run, round_up(largest.size(), lanes), 0.0F);
+      for (int64_t term = first; term < std::min(first + terms_per_run, end); ++term) {
+        const Piece next = piece(task, term);
+        const float* a = a_.read(next);
+        const float* b = b_.read(next);
+        for_each_vector(next.size(), [=](int64_t i, int n) {
+          store(run + i, load(run + i) + load(a + i, n) * load(b + i, n));
+        });
+      }
+      fold(largest, totals);
+    }
+  }
+
+  void write(int64_t task, const double* totals, float scale) {
+    const Piece largest = piece(task, 0);
+    const int64_t count = outputs(largest);
+    float* const sums = run_.data();
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) sums[i] = static_cast<float>(scale * totals[i]);
+    with_type(y_.dtype, [&]<class T>(T) {
+      T* y = y_.as<T>() + largest.first.dot(kernels::strides_of(kept_));
+      for_each_vector(count, [=](int64_t i, int n) { store(y + i, load(sums + i, n), n); });
+    });
+  }
+
+ private:
+  Piece piece(int64_t task, int64_t term) const {
+    const Axes kept = kernels::position_of(task, tasks_);
+    const Axes summed = kernels::position_of(term, terms_);
+    return tiling_.piece(
+        {kept.sample + summed.sample, kept.pixel + summed.pixel, kept.channel + summed.channel});
+  }
+
+  int64_t outputs(const Piece& piece) const {
+    return (kept_.pixel > 1 ? piece.pixels : 1) * (kept_.channel > 1 ? piece.channels : 1);
+  }
+
+  // Adds a run, which still has the shape of a piece of a, to the totals, which have that of y's.
+  void fold(const Piece& piece, double* totals) const {
+    const int64_t count = outputs(piece);
+    const int64_t each = piece.size() / count;
+    const float* from = run_.data();
+    if (kept_.channel > 1 || each == 1) {
+      for (int64_t row = 0; row < each; ++row, from += count) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i) totals[i] += from[i];
+      }
+      return;
+    }
+    for (int64_t output = 0; output < count; ++output, from += each) {
+      Floats sum{};
+      int64_t i = 0;
+      for (; i + lanes <= each; i += lanes) sum += load(from + i);
+      float total = ((sum[0] + sum[4]) + (sum[2] + sum[6])) + ((sum[1] + sum[5]) + (sum[3] + sum[7]));
+      for (; i < each; ++i) total += from[i];
+      totals[output] += total;
+    }
+  }
+
+  Reader a_;
+  Reader b_;
+  const Array& y_;
+  Axes kept_;
+  Tiling tiling_;
+  Axes tasks_;
+  Axes terms_;
+  alignas(64) std::array<float, piece_size> run_;
+};
+
+}  // namespace
+
+void run(const op::MultiplyAdd& op, const Operands& operands) {
+  const Array& out = operands.out[0];
+  const Tiling tiling(kernels::sizes_of(out));
+  const Axes strides = kernels::strides_of(tiling.sizes);
+  const int64_t pieces = tiling.counts.product();
+  for_each_part(useful_parts(pieces, out.elements() / pieces), pieces, [&](int, int64_t begin, int64_t end) {
+    Reader first(operands.in[0], 0);
+    Reader second(operands.in[1], 1);
+    Reader third(operands.in[2], 0);
+    for (int64_t index = begin; index < end; ++index) {
+      const Piece piece = tiling.piece(kernels::position_of(index, tiling.counts));
+      const float* a = first.read(piece);
+      const float* b = second.read(piece);
+      const float* c = third.read(piece);
+      with_type(out.dtype, [&]<class T>(T) {
+        T* y = out.as<T>() + piece.first.dot(strides);
+        for_each_vector(piece.size(), [=](int64_t i, int n) {
+          store(y + i, op.scale * load(a + i, n) * load(b + i, n) + load(c + i, n) + op.offset, n);
+        });
+      });
+    }
+  });
+}
+
+void run(const op::SumProducts& op, const Operands& operands) {
+  using Totals = std::array<double, piece_size>;
+  Summation whole(operands);
+  const int64_t tasks = whole.tasks();
+  const int64_t task_size = operands.in[0].elements() / tasks;
+  const int parts_by_task = useful_parts(tasks, task_size);
+  Scratch scratch(operands.workspace);
+  const auto parts_by_term = static_cast<int>(std::min<int64_t>(
+      useful_parts(whole.terms(), task_size / whole.terms()), scratch.bytes_left() / sizeof(Totals)));
+
+  if (parts_by_task >= parts_by_term) {
+    return for_each_part(parts_by_task, tasks, [&](int, int64_t begin, int64_t end) {
+      Summation share(operands);
+      Totals totals;
+      for (int64_t task = begin; task < end; ++task) {
+        share.add_up(task, 0, share.terms(), totals.data());
+        share.write(task, totals.data(), op.scale);
+      }
+    });
+  }
+  // There are too few tasks for the team, so it shares the terms of each.
+  auto* totals = scratch.take<Totals>(parts_by_term);
+  for (int64_t task = 0; task < tasks; ++task) {
+    for_each_part(parts_by_term, whole.terms(), [&](int part, int64_t begin, int64_t end) {
+      Summation(operands).add_up(task, begin, end, totals[part].data());
+    });
+    const int64_t outputs = whole.outputs(task);
+    for (int part = 1; part < parts_by_term; ++part) {
+      for (int64_t i = 0; i < outputs; ++i) totals[0][i] += totals[part][i];
+    }
+    whole.write(task, totals[0].data(), op.scale);
+  }
+}
+
+}  // namespace dpdemo::cpu
