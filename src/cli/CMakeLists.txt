@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 # A library, so that the tests can give its checks faulty devices and links.
 find_package(nlohmann_json REQUIRED)
 dpdemo_library(doctor
-  SOURCES doctor_checks.cpp doctor_pattern.cpp
+  SOURCES doctor_checks.cpp
   USES dpdemo_cpu dpdemo_executor dpdemo_links dpdemo_report
   PRIVATE dpdemo_check nlohmann_json::nlohmann_json)
 

@@ -13,9 +13,10 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "check/compare.h"
-#include "cli/doctor_pattern.h"
+#include "core/units.h"
 #include "links/host_link.h"
 #include "runtime/cuda_module.h"
+#include "runtime/link_check.h"
 #include "runtime/ranks.h"
 
 namespace dpdemo {
@@ -33,6 +34,9 @@ constexpr int most_cards = 64;
 constexpr size_t most_failures_shown = 20;
 // Without peer access, NCCL keeps about 10 MiB there for each of a card's connections.
 constexpr int64_t shared_bytes_per_card = 64 * MiB;
+// Several times a link's own buffers, so that they are reused, and no multiple of them, so that a piece is
+// left over.
+constexpr int64_t pattern_bytes = 24 * MiB + 24;
 
 // The kernel ends the process, so this works even if every thread is stuck inside a library.
 void end_this_process_after(double seconds) {
@@ -62,6 +66,31 @@ Attempt attempt(int ranks, double seconds, const std::function<json(const Rank&)
     if (taken.count() < seconds) return {.problem = error.what()};
     return {.problem = fmt::format("no answer within {:g} s. --timeout allows more.", seconds)};
   }
+}
+
+// Connects two ranks' devices and checks every operation of their link. Returns the seconds of an all-reduce.
+double send_patterns(Device& device, Link& host) {
+  const Group both = host.everyone();
+  const auto barrier = [&] {
+    std::vector<std::byte> tokens(host.size());
+    host.all_gather(tokens.data(), 1, both);
+  };
+  LinkCheck check(device, pattern_bytes);
+  device.connect(host, {both});
+  check.messages(1 - host.rank());
+  check.collectives(both);
+
+  // The timed one comes last, when the link's buffers have all been touched.
+  std::chrono::duration<double> taken{};
+  check.all_reduce(both, [&](const Task& all_reduce) {
+    barrier();
+    const auto start = std::chrono::steady_clock::now();
+    all_reduce();
+    device.finish();
+    taken = std::chrono::steady_clock::now() - start;
+  });
+  barrier();  // no one closes their end of a link that the other may still be using
+  return taken.count();
 }
 
 Inventory survey_cards(const std::vector<int>& wanted) {

@@ -42,7 +42,7 @@ const std::vector<Flag>& all_flags() {
       {"workspace", text, "SIZE", "the libraries' scratch memory (256MiB on a GPU)", "Devices"},
       {"deterministic", toggle, "", "the same bits on every GPU run, at some cost in speed", "Devices"},
       {"no-cuda-graph", toggle, "", "launch each kernel from the host", "Devices"},
-      {"timeout", number, "SECONDS", "give up on a GPU that does not answer (600)", "Devices"},
+      {"timeout", number, "SECONDS", "give up on a device that stalls this long (600)", "Devices"},
 
       {"mode", text, "single|data|model|sharded", "single on one device, data on more", "Layout"},
       {"batch", number, "B", "images per optimizer step, over all devices", "Layout"},

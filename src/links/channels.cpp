@@ -1,77 +1,65 @@
 #include "links/channels.h"
 
-#include <semaphore.h>
-#include <sys/mman.h>
-
-#include <array>
 #include <cerrno>
 #include <cstring>
+#include <ctime>
 
-#include "core/error.h"
+#include "core/pulse.h"
 
 namespace dpdemo {
 namespace {
-
-constexpr int depth = 8;  // chunks that a sender can be ahead
 
 void check(bool succeeded, const char* call) {
   if (!succeeded)
     fail(Failure::device, "the shared-memory link failed in {}: {}", call, std::strerror(errno));
 }
 
+timespec in_a_tenth_of_a_second() {
+  timespec now{};
+  check(clock_gettime(CLOCK_REALTIME, &now) == 0, "clock_gettime");
+  const int64_t nanoseconds = now.tv_nsec + 100'000'000;
+  return {now.tv_sec + nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+}
+
 // Waiting sleeps rather than spins: on a CPU device, the backward pass needs the same core.
 void acquire(sem_t& semaphore) {
-  while (sem_wait(&semaphore) != 0) check(errno == EINTR, "sem_wait");
+  const Waiting waiting;
+  while (true) {
+    const timespec until = in_a_tenth_of_a_second();
+    if (sem_timedwait(&semaphore, &until) == 0) return;
+    check(errno == ETIMEDOUT || errno == EINTR, "sem_timedwait");
+    fail_if_abandoned();
+  }
 }
 
 void release(sem_t& semaphore) { check(sem_post(&semaphore) == 0, "sem_post"); }
 
 }  // namespace
 
-// The classic bounded buffer. Each counter is touched by one side alone, and the semaphores order the rest.
-struct Channels::Queue {
-  sem_t free_slots;
-  sem_t full_slots;
-  int64_t written;
-  int64_t taken;
-  std::array<int64_t, depth> sizes;
-  alignas(64) std::array<std::array<std::byte, chunk_bytes>, depth> slots;
-};
-
-Channels::Channels(int ranks)
-    : ranks_(ranks),
-      mapped_bytes_(sizeof(Queue) * ranks * ranks),
-      queues_(static_cast<Queue*>(mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE,
-                                       MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
-  check(queues_ != MAP_FAILED, "mmap");
-  for (Queue& each : std::span(queues_, ranks * ranks)) {
+Channels::Channels(int ranks) : ranks_(ranks), queues_(static_cast<size_t>(ranks) * ranks) {
+  for (Queue& each : queues_) {
+    each.written = each.taken = 0;
     check(sem_init(&each.free_slots, 1, depth) == 0 && sem_init(&each.full_slots, 1, 0) == 0, "sem_init");
   }
 }
 
-Channels::~Channels() { munmap(queues_, mapped_bytes_); }
-
-Channels::Queue& Channels::queue(int from, int to) const { return queues_[from * ranks_ + to]; }
-
-void Channels::put(int from, int to, std::span<const std::byte> chunk) {
-  Queue& out = queue(from, to);
-  acquire(out.free_slots);
-  const int64_t slot = out.written++ % depth;
-  out.sizes[slot] = std::ssize(chunk);
-  std::memcpy(out.slots[slot].data(), chunk.data(), chunk.size());
-  release(out.full_slots);
-}
-
-void Channels::take(int from, int to, int64_t bytes, const std::function<void(const std::byte*)>& use) {
-  Queue& in = queue(from, to);
-  acquire(in.full_slots);
-  const int64_t slot = in.taken++ % depth;
-  if (in.sizes[slot] != bytes) {
-    fail(Failure::device, "the ranks are out of step: rank {} expected {} bytes from rank {}, which sent {}",
-         to, bytes, from, in.sizes[slot]);
+void Channels::swap(const Swap& swap, const Use& use) {
+  if (!swap.outgoing.empty()) {
+    Queue& out = queue(swap.rank, swap.to);
+    acquire(out.free_slots);
+    const int64_t slot = out.written++ % depth;
+    out.sizes[slot] = std::ssize(swap.outgoing);
+    std::memcpy(out.slots[slot].data(), swap.outgoing.data(), swap.outgoing.size());
+    release(out.full_slots);
   }
-  use(in.slots[slot].data());
-  release(in.free_slots);
+  if (swap.incoming_bytes > 0) {
+    Queue& in = queue(swap.from, swap.rank);
+    acquire(in.full_slots);
+    const int64_t slot = in.taken++ % depth;
+    check_size(swap, in.sizes[slot]);
+    use(in.slots[slot].data());
+    release(in.free_slots);
+  }
 }
 
 }  // namespace dpdemo

@@ -1,39 +1,43 @@
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <span>
+#include <semaphore.h>
+
+#include <array>
 
 #include "core/units.h"
+#include "links/transport.h"
+#include "runtime/shared_array.h"
 
 namespace dpdemo {
 
 // A one-way queue of chunks from every rank to every other, in shared memory. Make it before forking the
-// ranks. It has no name, so nothing is left behind however they end, and only the queues in use take RAM.
-class Channels {
+// ranks.
+class Channels final : public Transport {
  public:
-  static constexpr int64_t chunk_bytes = 256 * KiB;
-
   explicit Channels(int ranks);
-  Channels(const Channels&) = delete;
-  Channels& operator=(const Channels&) = delete;
-  ~Channels();
 
-  int ranks() const { return ranks_; }
-
-  // Sleeps while the queue is full.
-  void put(int from, int to, std::span<const std::byte> chunk);
-  // Sleeps while the queue is empty, and lends `use` the next chunk, which must have `bytes` bytes.
-  void take(int from, int to, int64_t bytes, const std::function<void(const std::byte*)>& use);
+  int ranks() const override { return ranks_; }
+  int64_t chunk_bytes() const override { return slot_bytes; }
+  void swap(const Swap& swap, const Use& use) override;
 
  private:
-  struct Queue;
-  Queue& queue(int from, int to) const;
+  static constexpr int64_t slot_bytes = 256 * KiB;
+  static constexpr int depth = 8;  // chunks that a sender can be ahead
+
+  // The classic bounded buffer. Each counter is touched by one side alone, and the semaphores order the rest.
+  struct Queue {
+    sem_t free_slots;
+    sem_t full_slots;
+    int64_t written;
+    int64_t taken;
+    std::array<int64_t, depth> sizes;
+    alignas(64) std::array<std::array<std::byte, slot_bytes>, depth> slots;
+  };
+
+  Queue& queue(int from, int to) const { return queues_[from * ranks_ + to]; }
 
   int ranks_;
-  size_t mapped_bytes_;
-  Queue* queues_;
+  SharedArray<Queue> queues_;
 };
 
 }  // namespace dpdemo

@@ -68,23 +68,20 @@ void HostLink::go_round(std::span<std::byte> data, int64_t part_bytes, const Gro
 // would fill and no one would be left to empty them.
 void HostLink::exchange(std::span<const std::byte> outgoing, int to, std::span<std::byte> incoming, int from,
                         Arrival arrival) {
-  const int64_t chunks =
-      divide_up(std::max(std::ssize(outgoing), std::ssize(incoming)), Channels::chunk_bytes);
+  const int64_t size = transport_.chunk_bytes();
+  const int64_t chunks = divide_up(std::max(std::ssize(outgoing), std::ssize(incoming)), size);
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-    if (const std::span out = piece(outgoing, chunk, Channels::chunk_bytes); !out.empty()) {
-      if (speed_ > 0)
-        std::this_thread::sleep_for(std::chrono::duration<double>(static_cast<double>(out.size()) / speed_));
-      channels_.put(rank_, to, out);
-    }
-    if (const std::span in = piece(incoming, chunk, Channels::chunk_bytes); !in.empty()) {
-      channels_.take(from, rank_, std::ssize(in), [&](const std::byte* arrived) {
-        if (arrival == Arrival::add) {
-          add_floats(in, arrived);
-        } else {
-          std::memcpy(in.data(), arrived, in.size());
-        }
-      });
-    }
+    const std::span out = piece(outgoing, chunk, size);
+    const std::span in = piece(incoming, chunk, size);
+    if (speed_ > 0)
+      std::this_thread::sleep_for(std::chrono::duration<double>(static_cast<double>(out.size()) / speed_));
+    transport_.swap({rank_, to, out, from, std::ssize(in)}, [&](const std::byte* arrived) {
+      if (arrival == Arrival::add) {
+        add_floats(in, arrived);
+      } else {
+        std::memcpy(in.data(), arrived, in.size());
+      }
+    });
   }
 }
 

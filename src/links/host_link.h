@@ -3,11 +3,12 @@
 #include <span>
 
 #include "links/channels.h"
+#include "links/transport.h"
 #include "runtime/link.h"
 
 namespace dpdemo {
 
-// Collectives as a ring over shared memory: the algorithm that NCCL runs between GPUs, in a page of code.
+// Collectives as a ring over host memory: the algorithm that NCCL runs between GPUs, in a page of code.
 //
 // The data is cut into one part per member, and every member passes parts to its right-hand neighbour.
 // In a reduce-scatter each part goes once round the ring, and grows into the total on its way. In an
@@ -16,11 +17,11 @@ namespace dpdemo {
 class HostLink final : public Link {
  public:
   // A speed in bytes per second, if not 0, slows down what this rank sends, to imitate a poorer link.
-  HostLink(Channels& channels, int rank, double speed = 0)
-      : channels_(channels), rank_(rank), speed_(speed) {}
+  HostLink(Transport& transport, int rank, double speed = 0)
+      : transport_(transport), rank_(rank), speed_(speed) {}
 
   int rank() const override { return rank_; }
-  int size() const override { return channels_.ranks(); }
+  int size() const override { return transport_.ranks(); }
 
   void all_reduce(float* data, int64_t count, const Group& group) override;
   void reduce_scatter(float* data, int64_t part_count, const Group& group) override;
@@ -35,7 +36,7 @@ class HostLink final : public Link {
   void exchange(std::span<const std::byte> outgoing, int to, std::span<std::byte> incoming, int from,
                 Arrival arrival);
 
-  Channels& channels_;
+  Transport& transport_;
   int rank_;
   double speed_;
 };

@@ -8,6 +8,8 @@
 
 namespace dpdemo {
 
+struct Pulse;
+
 enum class Route { automatic, nvlink, pcie, host };
 
 // How to open a device.
@@ -18,7 +20,8 @@ struct DeviceOptions {
   bool allow_tf32 = false;
   bool deterministic = false;  // CUDA: only engines that give the same bits each time, and no timing of them
   bool cuda_graph = true;      // CUDA: whether Device::capture makes a graph
-  double timeout_seconds = 600;  // CUDA: how long the host waits for the device before it gives up
+  double timeout_seconds = 600;             // CUDA: how long the host waits for the device before it gives up
+  std::string host_link = "shared memory";  // CPU: what carries the host link, for Device::route
 };
 
 struct Card {
@@ -27,6 +30,7 @@ struct Card {
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;  // with our context and libraries loaded
   std::string problem;     // why the card cannot be used and what to do; empty if it can
+  std::string bus_id;
 };
 
 // How two cards are joined.
@@ -45,11 +49,13 @@ struct CudaSurvey {
   std::vector<CardPair> pairs;
 };
 
-// What the CUDA module exports. A process that has called either function can no longer fork ranks.
+// What the CUDA module exports. A process that has called survey or open can no longer fork ranks.
 class CudaBackend {
  public:
   virtual ~CudaBackend() = default;
 
+  // A module has its own copy of every global, so it must be told of the rank's (core/pulse.h).
+  virtual void use_pulse(Pulse& pulse) const = 0;
   // Lists every card and pair. Only the cards in `inspect` get a context, and so have their free_bytes.
   virtual CudaSurvey survey(const std::vector<int>& inspect) const = 0;
   virtual std::unique_ptr<Device> open(const DeviceOptions& options) const = 0;

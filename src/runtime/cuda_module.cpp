@@ -7,11 +7,12 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "core/pulse.h"
 #include "runtime/ranks.h"
 
 namespace dpdemo {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Card, name, compute_capability, total_bytes, free_bytes, problem)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Card, name, compute_capability, total_bytes, free_bytes, problem, bus_id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CardPair, first, second, nvlink, peer_access, description)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CudaMachine, problem, versions, cards, pairs, emulated)
 
@@ -71,6 +72,7 @@ const CudaBackend& load_cuda_backend() {
   const auto entry =
       reinterpret_cast<decltype(&dpdemo_cuda_backend)>(dlsym(open_module(), "dpdemo_cuda_backend"));
   if (entry == nullptr) fail(Failure::device, "the CUDA module is not dpdemo's: {}", dlerror());
+  entry()->use_pulse(*own_pulse);
   return *entry();
 }
 

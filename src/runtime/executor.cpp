@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
+#include "runtime/link_check.h"
 
 namespace dpdemo {
 namespace {
@@ -16,6 +17,20 @@ std::span<std::byte> host_end(const Instruction& instruction, std::byte* page) {
 }
 
 bool is_upload(const Instruction& transfer) { return !transfer.out.empty(); }
+
+// The ranks that a device sends to or receives from.
+std::set<int> peers_of(const DevicePlan& plan) {
+  std::set<int> peers;
+  for (const Program* program : plan.programs()) {
+    for (const Instruction& instruction : program->instructions) {
+      const auto* call = std::get_if<Collective>(&instruction.action);
+      if (call != nullptr &&
+          (call->kind == Collective::Kind::send || call->kind == Collective::Kind::receive))
+        peers.insert(call->group[0]);
+    }
+  }
+  return peers;
+}
 
 }  // namespace
 
@@ -82,7 +97,7 @@ Operands Executor::operands_of(const Program& program, const Instruction& instru
 }
 
 void Executor::connect(Link& host, const std::vector<Group>& groups) {
-  device_.connect(host, groups);
+  connect_and_check(device_, host, groups, peers_of(plan_));
   for (auto& entry : loaded_) {
     const Loaded& loaded = entry.second;
     for (Turn& turn : entry.second.turns) {

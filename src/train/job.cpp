@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "backends/cpu/cpu_backend.h"
@@ -72,18 +73,24 @@ JobResult run_job(const Job& job) {
   Channels channels(ranks);
   const PartialFile weights(job);
 
-  const std::vector<std::string> replies = run_ranks(ranks, [&](const Rank& rank) {
-    if (uses_nccl_on_a_shared_card(job)) pose_as_separate_machine(rank.index());
-    HostLink host(channels, rank.index(), job.link_speed);
-    const DeviceOptions& options = job.devices[rank.index()];
-    const std::unique_ptr<Device> device =
-        job.cuda ? load_cuda_backend().open(options) : open_cpu_device(options);
-    Trainer trainer(job, *device, host);
-    RankResult result;
-    rank.guard([&] { result = trainer.run(weights.path()); });
-    const std::vector<uint8_t> reply = nlohmann::json::to_cbor(result);  // JSON text could not carry a NaN
-    return std::string(reply.begin(), reply.end());
-  });
+  const std::vector<std::string> replies = run_ranks(
+      ranks,
+      [&](const Rank& rank) {
+        if (uses_nccl_on_a_shared_card(job)) pose_as_separate_machine(rank.index());
+        HostLink host(channels, rank.index(), job.link_speed);
+        DeviceOptions options = job.devices[rank.index()];
+        // A device cannot tell a peer that is slow from one that is stuck. The watch over all ranks can.
+        options.timeout_seconds = std::numeric_limits<double>::infinity();
+        const std::unique_ptr<Device> device =
+            job.cuda ? load_cuda_backend().open(options) : open_cpu_device(options);
+        Trainer trainer(job, *device, host);
+        RankResult result;
+        rank.guard([&] { result = trainer.run(weights.path()); });
+        const std::vector<uint8_t> reply =
+            nlohmann::json::to_cbor(result);  // JSON text could not carry a NaN
+        return std::string(reply.begin(), reply.end());
+      },
+      job.devices[0].timeout_seconds);
   weights.commit();
 
   JobResult result{.lead = lead_rank(job.plan)};

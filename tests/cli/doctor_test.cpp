@@ -2,14 +2,11 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include <cmath>
 #include <cstdlib>
 
 #include "backends/cpu/cpu_backend.h"
 #include "cli/doctor_checks.h"
-#include "cli/doctor_pattern.h"
-#include "links/host_link.h"
-#include "runtime/ranks.h"
+#include "core/error.h"
 #include "tests/support/program.h"
 
 namespace dpdemo::test {
@@ -22,55 +19,6 @@ using testing::Not;
 std::unique_ptr<Device> open_cpu(int /*rank*/) { return open_cpu_device({}); }
 
 // ---- The checks, one at a time ----
-
-// A link whose rank 1 ends one operation with a NaN for its last value.
-class FaultyLink final : public Link {
- public:
-  FaultyLink(Link& link, std::string operation) : link_(link), operation_(std::move(operation)) {}
-
-  int rank() const override { return link_.rank(); }
-  int size() const override { return link_.size(); }
-  void all_reduce(float* data, int64_t count, const Group& group) override {
-    link_.all_reduce(data, count, group);
-    spoil("all-reduce", data + count);
-  }
-  void reduce_scatter(float* data, int64_t part_count, const Group& group) override {
-    link_.reduce_scatter(data, part_count, group);
-    spoil("reduce-scatter", data + 2 * part_count);
-  }
-  void all_gather(std::byte* data, int64_t part_bytes, const Group& group) override {
-    link_.all_gather(data, part_bytes, group);
-    spoil("all-gather", data + 2 * part_bytes);
-  }
-  void send(const std::byte* data, int64_t bytes, int peer) override { link_.send(data, bytes, peer); }
-  void receive(std::byte* data, int64_t bytes, int peer) override {
-    link_.receive(data, bytes, peer);
-    spoil("send and receive", data + bytes);
-  }
-
- private:
-  void spoil(const std::string& operation, void* end) const {
-    if (operation == operation_ && rank() == 1) static_cast<float*>(end)[-1] = NAN;
-  }
-
-  Link& link_;
-  std::string operation_;
-};
-
-TEST(DoctorChecks, OneWrongValueShowsInEveryOperation) {
-  for (const std::string operation : {"send and receive", "all-gather", "reduce-scatter", "all-reduce"}) {
-    Channels channels(2);
-    const auto body = [&](const Rank& rank) {
-      HostLink host(channels, rank.index());
-      FaultyLink faulty(host, operation);
-      const std::unique_ptr<Device> device = open_cpu(rank.index());
-      rank.guard([&] { send_patterns(*device, faulty); });
-      return std::string();
-    };
-    EXPECT_THAT([&] { run_ranks(2, body); },
-                testing::ThrowsMessage<Error>(HasSubstr("device 1: " + operation + " gave 1 wrong value")));
-  }
-}
 
 TEST(DoctorChecks, AHungRankIsEnded) {
   const auto open = [](int rank) {

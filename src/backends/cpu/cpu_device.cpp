@@ -10,6 +10,8 @@
 #include "backends/cpu/streams.h"
 #include "backends/cpu/team.h"
 #include "core/error.h"
+#include "core/pulse.h"
+#include "core/units.h"
 
 namespace dpdemo::cpu {
 namespace {
@@ -70,7 +72,7 @@ class QueuedLink : public Link {
 
 class CpuDevice : public Device {
  public:
-  explicit CpuDevice(int threads) : threads_(threads) {
+  CpuDevice(int threads, const std::string& host_link) : threads_(threads), route_("ring over " + host_link) {
     streams_.push(Stream::compute, [threads] {
       flush_subnormal_results();
       set_team_size(threads);
@@ -80,7 +82,10 @@ class CpuDevice : public Device {
   std::byte* allocate(int64_t bytes) override {
     std::byte* memory = memory_.emplace_back(bytes).data();
     // Linux hands out a page when it is first written. Take them all now, so that none can be missing later.
-    std::memset(memory, 0, bytes);
+    for (int64_t done = 0; done < bytes; done += 16 * MiB) {
+      std::memset(memory + done, 0, std::min(16 * MiB, bytes - done));
+      note_progress();
+    }
     return memory;
   }
   std::byte* allocate_host(int64_t bytes) override { return allocate(bytes); }
@@ -89,6 +94,7 @@ class CpuDevice : public Device {
     // Work is divided for the team of the thread that prepares it, and this one is the host's.
     const TeamScope team(threads_);
     const Work& work = prepared_.emplace_back(prepare_operator(op, operands));
+    note_progress();
     return [this, &work] { streams_.push(Stream::compute, std::cref(work)); };
   }
 
@@ -119,7 +125,7 @@ class CpuDevice : public Device {
     return *link_;
   }
 
-  std::string route() const override { return "ring over shared memory"; }
+  std::string route() const override { return route_; }
 
   DeviceUsage usage() override {
     return {.peak_bytes = peak_resident_bytes(), .peak_source = "peak resident size of the process"};
@@ -127,6 +133,7 @@ class CpuDevice : public Device {
 
  private:
   int threads_;
+  std::string route_;
   std::list<Pages> memory_;
   std::list<Work> prepared_;
   std::optional<QueuedLink> link_;
@@ -140,9 +147,9 @@ namespace dpdemo {
 
 std::unique_ptr<Device> open_cpu_device(const DeviceOptions& options) {
   cpu::require_instruction_set();
-  if (options.cores.empty()) return std::make_unique<cpu::CpuDevice>(1);
+  if (options.cores.empty()) return std::make_unique<cpu::CpuDevice>(1, options.host_link);
   cpu::pin_process(options.cores);
-  return std::make_unique<cpu::CpuDevice>(static_cast<int>(options.cores.size()));
+  return std::make_unique<cpu::CpuDevice>(static_cast<int>(options.cores.size()), options.host_link);
 }
 
 }  // namespace dpdemo

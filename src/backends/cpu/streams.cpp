@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/pulse.h"
 
 namespace dpdemo::cpu {
 
@@ -41,6 +42,7 @@ std::shared_ptr<const Streams::Mark> Streams::mark(Stream stream) {
 }
 
 void Streams::wait(const Mark& mark) {
+  const Waiting waiting;
   std::unique_lock lock(mutex_);
   progress_.wait(lock, [&] { return mark.has_value() || stopped_; });
   if (stopped_) std::rethrow_exception(stopped_);
@@ -59,6 +61,7 @@ void Streams::serve(Queue& queue) {
       const Work work = std::move(queue.work.front());
       queue.work.pop_front();
       lock.unlock();
+      const Working working;
       work();
     }
   } catch (...) {

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "core/pulse.h"
 
 // Our communicators are non-blocking, as only then is it safe to abort one whose peer has died. Any call may
 // return ncclInProgress, and leave a thread of NCCL's to put the work on the stream.
@@ -71,6 +72,7 @@ void NcclLink::connect(Link& host, const std::vector<Group>& groups) {
   for (const Group& group : distinct) {
     if (group.size() > 1 && is_member(group, rank_)) ours.push_back(group);
   }
+  own_pulse->must_abort = true;
   for (const Group& group : ours) join(host, group);
   rehearse(ours);
 }
@@ -218,6 +220,7 @@ NcclLink::~NcclLink() {
   } catch (const std::exception&) {
     abort();  // our own work is done, so nothing is lost
   }
+  own_pulse->must_abort = false;
 }
 
 }  // namespace dpdemo::cuda

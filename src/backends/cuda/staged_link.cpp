@@ -1,5 +1,7 @@
 #include "backends/cuda/staged_link.h"
 
+#include "core/pulse.h"
+
 namespace dpdemo::cuda {
 namespace {
 
@@ -35,6 +37,7 @@ void StagedLink::run(void* host_step) {
   HostStep& step = *static_cast<HostStep*>(host_step);
   StagedLink& link = step.link;
   try {
+    const Working working;
     if (!link.failed_ && !link.aborted_) step.work();
   } catch (...) {
     link.failure_ = std::current_exception();

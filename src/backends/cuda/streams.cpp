@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "core/pulse.h"
 
 namespace dpdemo::cuda {
 namespace {
@@ -67,12 +68,14 @@ void Streams::order(Stream first, Stream then) {
 void Streams::wait_until(const std::function<bool()>& done, double seconds, std::string_view what) {
   using namespace std::chrono_literals;
   activate();
+  const Waiting waiting;
   const auto start = std::chrono::steady_clock::now();
   try {
     while (true) {
       const bool finished = done();
       if (link_ != nullptr) link_->check_health();  // second, as work can also finish by failing
       if (finished) return;
+      fail_if_abandoned();
       const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
       if (waited.count() > seconds) {
         fail(Failure::device, "GPU {} timed out after {:g} s while waiting for {}.", card_, seconds, what);
@@ -86,8 +89,7 @@ void Streams::wait_until(const std::function<bool()>& done, double seconds, std:
     }
   } catch (...) {
     failure_ = std::current_exception();
-    if (!capturing_) give_up();  // the graph being recorded would keep the link from ending
-    throw;
+    throw;  // close() aborts the link, by when the error has been reported
   }
 }
 

@@ -42,7 +42,8 @@ class Streams {
   cudaStream_t operator[](Stream stream) const;
   double timeout_seconds() const { return timeout_seconds_; }
 
-  // The waits will keep an eye on this link, and abort it when they fail. It must live until close().
+  // The waits will keep an eye on this link, and close() aborts it if they have failed. It must live until
+  // then.
   void watch(StreamLink& link) { link_ = &link; }
 
   // The host never blocks inside CUDA, where a dead peer would leave it for ever. It polls instead.

@@ -14,7 +14,6 @@ namespace dpdemo::cuda {
 struct CardFacts : Card {
   int index = 0;
   int multiprocessors = 0;
-  std::string bus_id;
 };
 
 // The cause and the way out. Versions are as the libraries give them: 13000 for CUDA 13.0, 91900 for
