@@ -9,6 +9,7 @@ build_packages=(g++ cmake ninja-build libcli11-dev libdnnl-dev libfmt-dev nlohma
   libtomlplusplus-dev zlib1g-dev libjpeg-dev libpng-dev libwebp-dev libzip-dev libsndfile1-dev
   libkissfft-dev libgtest-dev libgmock-dev)
 data_package=dataset-fashion-mnist
+test_packages=(libopenmpi-dev openmpi-bin iproute2) # for runs that span machines
 
 say() { printf 'dpdemo: %s\n' "$*" >&2; }
 
@@ -63,6 +64,14 @@ install_dependencies() {
   fi
 }
 
+# One machine needs no MPI, so only the tests install it.
+install_test_dependencies() {
+  has mpirun && has mpicxx && return 0
+  install_packages "${test_packages[@]}" || say "going on without MPI: its tests will be skipped"
+  # A newer cache makes CMake look again.
+  if has mpicxx && [[ -f $build/CMakeCache.txt ]]; then touch "$build/CMakeCache.txt"; fi
+}
+
 explain_dependencies() {
   say "cannot configure the build. It needs a C++20 compiler with OpenMP, CMake 3.22 or newer, and the"
   say "development files of CLI11, oneDNN, fmt, nlohmann/json, toml++, zlib, libjpeg-turbo, libpng,"
@@ -108,6 +117,7 @@ set_up() {
   {
     flock 9 || say "cannot lock $root; do not start another build until this one ends"
     install_dependencies
+    [[ $1 != all ]] || install_test_dependencies
     configure
     build_target "$1" 9<&-
   } 9<"$root" </dev/null
