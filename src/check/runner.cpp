@@ -92,6 +92,7 @@ std::vector<std::byte> with_zero_inputs(std::vector<std::byte> bytes, const Case
 std::vector<Array> arrays(const std::vector<Operand>& operands, const std::vector<int64_t>& offsets,
                           std::byte* base) {
   std::vector<Array> result;
+  result.reserve(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     result.push_back(operands[i].type ? Array{*operands[i].type, base + offsets[i]} : Array{});
   }

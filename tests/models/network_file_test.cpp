@@ -22,6 +22,7 @@ Model shipped(const std::string& path) { return find_model(SOURCE_FOLDER "/" + p
 
 std::vector<std::string> variables(const Graph& graph) {
   std::vector<std::string> lines;
+  lines.reserve(graph.variables.size());
   for (const Variable& variable : graph.variables) {
     lines.push_back(variable.name + " " + to_string({DType::f32, variable.file_shape}));
   }
