@@ -15,6 +15,10 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON) # the CUDA module links the same static libraries
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+include(GNUInstallDirs)
+set(DPDEMO_PROGRAM_DIR ${CMAKE_INSTALL_LIBEXECDIR}/dpdemo)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON) # NVIDIA's libraries are often outside the loader's folders
+
 include(cmake/Targets.cmake)
 include(cmake/FindNvidia.cmake)
 find_package(fmt REQUIRED)
@@ -37,6 +41,7 @@ endif()
 add_subdirectory(src/train)
 add_subdirectory(src/report)
 add_subdirectory(src/cli)
+include(cmake/Install.cmake)
 
 if(DPDEMO_TESTS)
   enable_testing()

@@ -6,8 +6,12 @@
 #include <algorithm>
 
 #include "cli/commands.h"
+#include "cli/completion.h"
 #include "cli/config_file.h"
+#include "cli/man_page.h"
+#include "cli/shipped.h"
 #include "core/error.h"
+#include "report/progress.h"
 
 namespace dpdemo {
 namespace {
@@ -29,19 +33,6 @@ std::string take_command(std::vector<std::string>& words) {
     fail(Failure::input, "unknown command '{}'. `dpdemo --help` lists the commands.", name);
   }
   return name;
-}
-
-std::vector<Flag> flags_of(const std::string& command) {
-  const auto& own = std::ranges::find(all_commands(), command, &Command::name)->own_flags;
-  std::vector<Flag> flags;
-  for (const Flag& flag : all_flags()) {
-    if (own.contains(flag.name)) {
-      flags.emplace_back(flag).help = own.at(flag.name);
-    } else if (own.empty() && (flag.only_for.empty() || flag.only_for == command)) {
-      flags.push_back(flag);
-    }
-  }
-  return flags;
 }
 
 void add_flag(CLI::App& app, const Flag& flag, Options& given) {
@@ -68,7 +59,29 @@ void add_flag(CLI::App& app, const Flag& flag, Options& given) {
        suggest_flag(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())), "--"), command);
 }
 
+void use_shipped_files(Options& given) {
+  for (const char* name : {"config", "model"}) {
+    if (const auto file = shipped_file(given.text(name))) {
+      print(stderr, fmt::format("There is no {} here, so this is {}.\n", given.text(name), file->string()));
+      given.set(name, file->string());
+    }
+  }
+}
+
 }  // namespace
+
+std::vector<Flag> flags_of(const std::string& command) {
+  const auto& own = std::ranges::find(all_commands(), command, &Command::name)->own_flags;
+  std::vector<Flag> flags;
+  for (const Flag& flag : all_flags()) {
+    if (own.contains(flag.name)) {
+      flags.emplace_back(flag).help = own.at(flag.name);
+    } else if (own.empty() && (flag.only_for.empty() || flag.only_for == command)) {
+      flags.push_back(flag);
+    }
+  }
+  return flags;
+}
 
 std::optional<Invocation> parse_command_line(int argc, const char* const* argv) {
   std::vector<std::string> words(argv + 1, argv + argc);
@@ -76,6 +89,11 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
 
   CLI::App app(description(), "dpdemo " + invocation.command);
   app.set_version_flag("--version", "dpdemo " DPDEMO_VERSION);
+  const CLI::Option* manual = app.add_flag("--man-page")->description("print the man page and exit");
+  std::string shell;
+  const CLI::Option* completion =
+      app.add_option("--completion", shell, "print a shell's completion script and exit")
+          ->type_name("bash|zsh|fish");
   app.get_formatter()->column_width(40);
   app.allow_extras();
   Options given;
@@ -93,6 +111,12 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
   }
   if (!app.remaining().empty()) reject_word(app.remaining()[0], invocation.command);
 
+  if (*manual || *completion) {
+    print(stdout, *manual ? man_page() : completion_script(shell));
+    return std::nullopt;
+  }
+
+  use_shipped_files(given);
   if (given.has("config")) invocation.options = read_config(given.text("config"));
   invocation.options.merge(given);
   return invocation;

@@ -12,7 +12,10 @@ struct Invocation {
   Options options;  // the config file's, with the flags laid over them
 };
 
-// Returns nothing if it has answered --help or --version itself.
+// The flags that one of all_commands() takes, each with its help for that command.
+std::vector<Flag> flags_of(const std::string& command);
+
+// Returns nothing if it has answered --help, --version, --man-page or --completion itself.
 std::optional<Invocation> parse_command_line(int argc, const char* const* argv);
 
 }  // namespace dpdemo

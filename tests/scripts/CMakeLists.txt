@@ -1,1 +1,6 @@
 add_test(NAME Scripts.SetUpRunAndTest COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts_test.sh ${PROJECT_SOURCE_DIR})
+
+foreach(part layout man bash zsh fish)
+  add_test(NAME Installed.${part} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_BINARY_DIR} ${part})
+  set_tests_properties(Installed.${part} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+endforeach()
