@@ -1,4 +1,4 @@
 dpdemo_library(models
-  SOURCES cnn.cpp layer_list.cpp models.cpp network_file.cpp resnet.cpp vgg.cpp
+  SOURCES cnn.cpp dcgan.cpp layer_list.cpp models.cpp network_file.cpp resnet.cpp stylegan2.cpp vgg.cpp
   USES dpdemo_graph
   PRIVATE dpdemo_toml)

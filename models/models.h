@@ -15,7 +15,10 @@ Tensor resnet50(const Scope& net, Tensor x, int classes);
 Tensor vgg16(const Scope& net, Tensor x, int classes);
 
 struct Model {
+  enum class Family { classifier, dcgan, stylegan2 };
+
   std::string name;
+  // A classifier's. The GANs' networks are in models/gans.h.
   std::function<Tensor(const Scope& net, Tensor x, int classes)> network;
 
   // Its own input, which `--data synthetic` imitates.
@@ -25,6 +28,12 @@ struct Model {
 
   int64_t default_batch = 64;
   double default_sgd_rate = 0.05;
+
+  Family family = Family::classifier;
+  int channel_base = 0;  // StyleGAN2's
+  double r1_gamma = 0;
+
+  bool is_gan() const { return family != Family::classifier; }
 };
 
 const std::vector<Model>& built_in_models();

@@ -69,9 +69,16 @@ const std::vector<Flag>& all_flags() {
       {"lr-schedule", text, "constant|cosine|one-cycle", "(one-cycle)", "Training"},
       {"seed", number, "N", "(0)", "Training"},
       {"no-shuffle", toggle, "", "read the images in order", "Training"},
-      {"augment", text, "none|flip|crop-flip", "(none)", "Training"},
+      {"augment", text, "none|flip|crop-flip|ada", "(none); ada adapts to a GAN's discriminator", "Training"},
       {"normalize", text, "unit|imagenet", "unit maps bytes to x / 127.5 - 1", "Training"},
       {"init", path, "FILE", "start from the weights in a .safetensors file", "Training"},
+      {"freeze", text, "NAME[,NAME]", "layers that do not learn, or backbone for all but the last", "Training"},
+
+      {"width", number, "FACTOR", "scale the number of channels (1)", "GANs"},
+      {"r1-gamma", number, "G", "weight of the R1 penalty (10 for stylegan2-f, 100 for -e)", "GANs"},
+      {"average-images", number, "N", "half-life of StyleGAN2's averaged generator (10000)", "GANs"},
+      {"ada-images", number, "N", "images in which ada's probability can go from 0 to 1 (500000)", "GANs"},
+      {"sample-every", number, "STEPS", "write a sample grid this often; 0 for never (a tenth of the run)", "GANs"},
 
       {"config", path, "FILE", "a .toml file with these names as keys; flags win", "Output"},
       {"out", path, "DIR", "the run's folder (a new one under runs/)", "Output"},

@@ -27,20 +27,27 @@ bool make_folder(const fs::path& folder) {
 // The user's options, and every default that affects the result, in case a later version has others.
 Options complete_options(const Setup& setup) {
   const Settings& settings = setup.settings;
+  const bool gan = settings.model.is_gan();
   Options options;
   for (const auto& [name, value] : Changes{{"model", "cnn"},
                                            {"data", settings.data.source},
                                            {"batch", std::to_string(settings.layout.batch)},
                                            {"epochs", "1"},
-                                           {"optimizer", "sgd"},
+                                           {"optimizer", gan ? "adam" : "sgd"},
                                            {"lr", fmt::format("{}", settings.rate)},
                                            {"momentum", fmt::format("{}", settings.momentum)},
                                            {"weight-decay", fmt::format("{}", settings.weight_decay)},
-                                           {"lr-schedule", "one-cycle"},
+                                           {"lr-schedule", gan ? "constant" : "one-cycle"},
                                            {"seed", "0"},
                                            {"augment", "none"},
                                            {"normalize", "unit"}}) {
     options.set(name, value);
+  }
+  if (gan) options.set("resolution", std::to_string(setup.data->shape.height));
+  if (settings.gan.ada) options.set("ada-images", fmt::format("{}", settings.gan.ada_images));
+  if (settings.model.family == Model::Family::stylegan2) {
+    options.set("r1-gamma", fmt::format("{}", settings.gan.r1_gamma));
+    options.set("average-images", fmt::format("{}", settings.gan.average_images));
   }
   options.merge(setup.options);
   options.set("precision", std::string(name_of(setup.hardware.precision)));
@@ -92,14 +99,30 @@ void write_run_config(const Setup& setup, const fs::path& folder) {
                   "# Repeat this run with: dpdemo --config config.toml\n" + config_text(options));
 }
 
-MetricsFile::MetricsFile(const fs::path& folder) : path_(folder / "metrics.csv"), file_(path_) {
-  append("step,loss,lr,loss_scale,skipped\n");
+MetricsFile::MetricsFile(const fs::path& folder, const Plan& plan) : path_(folder / "metrics.csv"), file_(path_) {
+  std::string header = "step,loss,lr,loss_scale,skipped";
+  for (size_t phase = 1; phase < plan.phases.size(); ++phase) {
+    if (!plan.phases[phase].updates) continue;
+    more_phases_.push_back(phase);
+    header += fmt::format(",{}_loss", plan.phases[phase].name);
+  }
+  append(header + (more_phases_.empty() ? "\n" : ",ada_probability\n"));
 }
 
 void MetricsFile::add(const StepRecord& record) {
   const StepState& state = record.state;
-  append(fmt::format("{},{},{},{},{}\n", record.step, record.loss, state.learning_rate, state.loss_scale,
-                     state.overflow != 0 ? 1 : 0));
+  std::string row = fmt::format("{},{},{},{},{}", record.step, record.loss, state.learning_rate, state.loss_scale, record.skipped ? 1 : 0);
+  const auto add_cell = [&](const std::optional<float>& value) { row += value ? fmt::format(",{}", *value) : ","; };
+  for (size_t phase : more_phases_) add_cell(record.losses[phase]);
+  if (!more_phases_.empty()) add_cell(record.gauge);
+  append(row + "\n");
+}
+
+void write_sample_grid(const fs::path& folder, int64_t step, const Picture& grid) {
+  make_folder(folder / "samples");
+  for (const std::string& name : {fmt::format("samples/step-{:06}.png", step), std::string("samples.png")}) {
+    write_text_file(folder / name, fmt::format("P{} {} {} 255\n", grid.shape.channels == 1 ? 5 : 6, grid.shape.width, grid.shape.height) + std::string(grid.pixels.begin(), grid.pixels.end()));
+  }
 }
 
 void MetricsFile::append(const std::string& row) {

@@ -16,7 +16,7 @@ void write_run_config(const Setup& setup, const std::filesystem::path& folder);
 // metrics.csv: a row for each step.
 class MetricsFile {
  public:
-  explicit MetricsFile(const std::filesystem::path& folder);
+  MetricsFile(const std::filesystem::path& folder, const Plan& plan);
   void add(const StepRecord& record);
 
  private:
@@ -24,6 +24,10 @@ class MetricsFile {
 
   std::filesystem::path path_;
   std::ofstream file_;
+  std::vector<size_t> more_phases_;  // whose losses have columns of their own
 };
+
+// Writes samples/step-N.png, and the same as samples.png.
+void write_sample_grid(const std::filesystem::path& folder, int64_t step, const Picture& grid);
 
 }  // namespace dpdemo

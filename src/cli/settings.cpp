@@ -1,5 +1,7 @@
 #include "cli/settings.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <set>
@@ -59,6 +61,8 @@ Schedule read_schedule(const std::string& name) {
 Settings::Settings(const Options& options) : model(find_model(options.text("model", "cnn"))) {
   read_layout(options, read_devices(options));
   read_training(options);
+  read_optimizer(options);
+  read_gan(options);
 }
 
 int Settings::read_devices(const Options& options) {
@@ -136,6 +140,7 @@ void Settings::read_layout(const Options& options, int devices) {
   if (layout.stages == 1) return;
   layout.schedule = std::move(schedule);
   for (const Options& item : options.list("split")) layout.split.push_back(item.text("split"));
+  if (model.is_gan() && layout.stages == 2 && layout.split.empty()) layout.split = {"discriminator"};
 }
 
 void Settings::read_training(const Options& options) {
@@ -151,20 +156,61 @@ void Settings::read_training(const Options& options) {
   epochs = options.integer("epochs", 1, 1'000'000).value_or(1);
   if (steps && options.has("epochs")) options.reject("epochs", "steps is given too. Keep one of them.");
 
-  const bool adam = options.choice("optimizer") == 1;
-  rate = options.number("lr", 0, 1e30).value_or(adam ? 1e-3 : model.default_sgd_rate);
-  momentum = options.number("momentum", 0, 0.9999).value_or(0.9);
-  weight_decay = options.number("weight-decay", 0, 1e3).value_or(adam ? 0 : 5e-4);
-  optimizer = adam ? Op{op::Adam{.beta1 = momentum, .weight_decay = static_cast<float>(weight_decay)}}
-                   : Op{op::Sgd{static_cast<float>(momentum), static_cast<float>(weight_decay)}};
-  rate_schedule = choose<RateSchedule>(options, "lr-schedule").value_or(RateSchedule::one_cycle);
-  loss_scale = static_cast<float>(options.number("loss-scale", 1, 0x1p40).value_or(65536));
-
   seed = options.integer("seed", 0, INT64_MAX).value_or(0);
   shuffle = !options.toggle("no-shuffle");
-  augment = choose<Augment>(options, "augment").value_or(Augment::none);
+  gan.ada = options.text("augment") == "ada";  // it runs on the device, and the others as images are read
+  if (!gan.ada) augment = choose<Augment>(options, "augment").value_or(Augment::none);
   init = options.text("init");
+  for (const Options& item : options.list("freeze")) frozen.push_back(item.text("freeze"));
   baseline = !options.toggle("no-baseline");
+}
+
+// A GAN's defaults are its paper's.
+void Settings::read_optimizer(const Options& options) {
+  op::Adam defaults;
+  double adam_rate = 1e-3;
+  if (model.family == Model::Family::dcgan) {
+    defaults.beta1 = 0.5;
+    adam_rate = 2e-4;
+  } else if (model.family == Model::Family::stylegan2) {
+    defaults = {.beta1 = 0, .beta2 = 0.99};
+    adam_rate = 2e-3;
+  }
+  const bool adam = options.choice("optimizer").value_or(model.is_gan() ? 1 : 0) == 1;
+  rate = options.number("lr", 0, 1e30).value_or(adam ? adam_rate : model.default_sgd_rate);
+  momentum = options.number("momentum", 0, 0.9999).value_or(defaults.beta1);
+  weight_decay = options.number("weight-decay", 0, 1e3).value_or(adam || model.is_gan() ? 0 : 5e-4);
+  optimizer = adam ? Op{op::Adam{momentum, defaults.beta2, defaults.epsilon, static_cast<float>(weight_decay)}}
+                   : Op{op::Sgd{static_cast<float>(momentum), static_cast<float>(weight_decay)}};
+  rate_schedule = choose<RateSchedule>(options, "lr-schedule").value_or(model.is_gan() ? RateSchedule::constant : RateSchedule::one_cycle);
+  loss_scale = static_cast<float>(options.number("loss-scale", 1, 0x1p40).value_or(65536));
+}
+
+void Settings::read_gan(const Options& options) {
+  const bool styled = model.family == Model::Family::stylegan2;
+  const auto only_if = [&](bool allowed, std::initializer_list<const char*> names, std::string_view what) {
+    for (const char* name : names) {
+      if (!allowed && options.has(name)) options.reject(name, fmt::format("this is for {}. Leave it out, or change --model.", what));
+    }
+  };
+  only_if(model.is_gan(), {"width", "sample-every", "ada-images"}, "GANs");
+  only_if(model.is_gan() || !gan.ada, {"augment"}, "GANs");
+  only_if(styled, {"r1-gamma", "average-images"}, "StyleGAN2");
+  only_if(!model.is_gan(), {"freeze"}, "classifiers");
+  only_if(!model.is_gan() || normalization == Normalization::unit, {"normalize"}, "classifiers");
+  if (!model.is_gan()) return;
+
+  gan.width = options.number("width", 1.0 / 512, 4).value_or(gan.width);
+  gan.r1_gamma = options.number("r1-gamma", 0, 1e6).value_or(model.r1_gamma);
+  gan.average_images = options.number("average-images", 1, 1e9).value_or(gan.average_images);
+  gan.ada_images = options.number("ada-images", 1, 1e12).value_or(gan.ada_images);
+  sample_every = options.integer("sample-every", 0, INT64_MAX);
+
+  data.needs_labels = false;
+  for (int side = 32; side <= model.resolution; side *= 2) data.sides.push_back(side);
+  if (data.resolution != 0 && std::ranges::count(data.sides, data.resolution) == 0) {
+    options.reject("resolution", fmt::format("{} makes images of {} pixels. Choose one of those.", model.name, fmt::join(data.sides, ", ")));
+  }
 }
 
 }  // namespace dpdemo

@@ -9,6 +9,7 @@
 #include "plan/request.h"
 #include "runtime/backend.h"
 #include "train/classifier.h"
+#include "train/gan.h"
 #include "train/rate.h"
 
 namespace dpdemo {
@@ -54,12 +55,17 @@ struct Settings {
   bool shuffle = true;
   Augment augment = Augment::none;
   std::string init;
+  std::vector<std::string> frozen;
+  GanOptions gan;
+  std::optional<int64_t> sample_every;
   bool baseline = true;
 
  private:
   int read_devices(const Options& options);
   void read_layout(const Options& options, int devices);
   void read_training(const Options& options);
+  void read_optimizer(const Options& options);
+  void read_gan(const Options& options);
 };
 
 }  // namespace dpdemo

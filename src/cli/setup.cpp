@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
+#include "train/evaluation.h"
 
 namespace dpdemo {
 namespace {
@@ -20,6 +21,23 @@ int64_t staging_bytes(const Graph& graph) {
   for (const Variable& variable : graph.variables)
     most = std::max(most, graph.tensors[variable.value].elements());
   return 2 * most * size_of(DType::f32);
+}
+
+// The part of a request that says what is trained, and how.
+PlanRequest recipe_for(const Settings& settings, const Dataset& data, Precision precision) {
+  if (!settings.model.is_gan()) {
+    return {.network = Classifier{settings.model, data.shape, static_cast<int>(data.classes.size()), settings.normalization, precision, settings.frozen},
+            .learners = {{settings.optimizer}},
+            .evaluates = data.test != nullptr};
+  }
+  if (data.shape.channels != 1 && data.shape.channels != 3) {
+    fail(Failure::input, "a GAN makes grey or colour images, and {} has {} channels. Use other --data.", data.name, data.shape.channels);
+  }
+  Gan gan(settings.model, data.shape.height, data.shape.channels, settings.gan);
+  gan.precision = precision;
+  gan.sample_side = largest_sample_side;
+  // The batch that a search tries may differ from this one, which changes no size.
+  return {.network = gan, .learners = gan.learners(settings.optimizer, settings.layout.batch), .phases = gan.phases(), .evaluates = settings.sample_every != 0};
 }
 
 bool normalizes_single_values(const Plan& plan) {
@@ -53,18 +71,14 @@ Setup::Setup(Options given, Purpose for_what, std::shared_ptr<Shared> shared)
   if (!dataset) dataset = std::make_shared<const Dataset>(open_dataset(settings.data));
   data = dataset;
 
-  Classifier recipe{settings.model, data->shape, static_cast<int>(data->classes.size()),
-                    settings.normalization};
-  hardware = choose_hardware(settings, shared_->machine, purpose, staging_bytes(recipe({.training = false})));
-  recipe.precision = hardware.precision;
+  hardware = choose_hardware(settings, shared_->machine, purpose,
+                             staging_bytes(recipe_for(settings, *data, Precision::fp32).network({})));
 
-  request = {.network = recipe,
-             .layout = settings.layout,
-             .optimizer = settings.optimizer,
-             .dynamic_loss_scale = hardware.precision == Precision::fp16,
-             .evaluates = data->test != nullptr,
-             .workspace_bytes = settings.workspace_bytes,
-             .on_host = hardware.backend == Backend::cpu};
+  request = recipe_for(settings, *data, hardware.precision);
+  request.layout = settings.layout;
+  request.dynamic_loss_scale = hardware.precision == Precision::fp16;
+  request.workspace_bytes = settings.workspace_bytes;
+  request.on_host = hardware.backend == Backend::cpu;
   if (request.workspace_bytes == 0 && hardware.backend == Backend::cuda) {
     request.workspace_bytes = cuda_workspace_bytes;
     request.pads_channels = true;
@@ -98,6 +112,7 @@ Job Setup::job(const Plan& plan) const {
           .seed = settings.seed,
           .shuffle = settings.shuffle,
           .augment = settings.augment};
+  if (settings.model.is_gan()) job.sample_every = settings.sample_every.value_or(std::max<int64_t>(job.steps / 10, 100));
   for (const DeviceChoice& device : hardware.devices) job.devices.push_back(device.options);
   return job;
 }
@@ -119,7 +134,13 @@ Overview Setup::overview(const Plan& plan) const {
                     .wiring = hardware.wiring,
                     .notes = hardware.notes};
   describe_pipeline(overview, request.layout, plan);
-  if (!options.has("data") && !options.has("resolution") && settings.model.resolution > 2 * shape.height) {
+  if (settings.model.is_gan()) {
+    overview.classes.clear();
+    overview.generator_parameters = plan.graph.parameter_count(generator_learner);
+    overview.discriminator_parameters = plan.graph.parameter_count(discriminator_learner);
+  }
+  overview.frozen_parameters = plan.graph.parameter_count(Variable::frozen);
+  if (!settings.model.is_gan() && !options.has("data") && !options.has("resolution") && settings.model.resolution > 2 * shape.height) {
     overview.notes.push_back(
         fmt::format("These images are small for {0}. --data synthetic gives it its own {1}x{1}.",
                     settings.model.name, settings.model.resolution));

@@ -15,12 +15,13 @@ namespace {
 // Shows a run and writes its metrics, from within the lead rank.
 class Display final : public Observer {
  public:
-  Display(const Overview& overview, int64_t steps, const std::filesystem::path& folder, std::FILE* out)
+  Display(const Overview& overview, const Job& job, const std::filesystem::path& folder, std::FILE* out)
       : overview_(overview),
-        steps_(steps),
+        steps_(job.steps),
+ folder_(folder),
         out_(out),
-        progress_(out, steps, overview.batch, !overview.emulated),
-        metrics_(folder) {}
+        progress_(out, job.steps, overview.batch, !overview.emulated),
+        metrics_(folder, job.plan) {}
 
   void started(const std::string& route) override {
     std::vector<std::vector<std::string>> more;
@@ -42,9 +43,12 @@ class Display final : public Observer {
         fmt::format("test accuracy after step {}: {:.2f}%", evaluation.step, 100 * evaluation.accuracy()));
   }
 
+  void sampled(int64_t step, const Picture& grid) override { write_sample_grid(folder_, step, grid); }
+
  private:
   const Overview& overview_;
   int64_t steps_;
+  std::filesystem::path folder_;
   std::FILE* out_;
   Progress progress_;
   MetricsFile metrics_;
@@ -55,6 +59,7 @@ void add_measurements(TrainResult& result, const JobResult& run, bool dynamic_lo
   const bool timed = !result.overview.emulated;
   result.link = run.ranks.size() > 1 ? lead.route : "none";
   result.loss = lead.loss;
+  result.phase_losses = lead.phase_losses;
   result.skipped_steps = lead.skipped_steps;
   if (dynamic_loss_scale) result.loss_scale = lead.loss_scale;
   if (timed) result.images_per_second = run.images_per_second;
@@ -94,7 +99,7 @@ Answer train_command(const Options& options, std::FILE* out) {
   job.weights_metadata = {{"format", "pt"}, {"dpdemo_format", "1"}, {"model", result.overview.model}};
   job.observer = [&] {
     write_run_config(setup, folder);  // only now, so that a run that fails to start leaves the folder free
-    return std::make_unique<Display>(result.overview, result.steps, folder, out);
+    return std::make_unique<Display>(result.overview, job, folder, out);
   };
   const JobResult run = run_job(job);
 

@@ -1,1 +1,3 @@
-dpdemo_library(graph SOURCES fuse.cpp gradient.cpp graph.cpp layers.cpp USES dpdemo_core)
+dpdemo_library(graph
+  SOURCES arithmetic.cpp build.cpp freeze.cpp fuse.cpp gradient.cpp graph.cpp layers.cpp prune.cpp
+  USES dpdemo_core)

@@ -12,10 +12,10 @@ bool absorb(Node& earlier, const Node& node, TensorId other) {
   const bool is_relu = act != nullptr && act->relu && other == no_tensor;
   const bool is_add = std::holds_alternative<op::Add>(node.op);
 
-  if (is_relu && norm != nullptr) {
+  if (is_relu && norm != nullptr && act->leak == op::Leak{}) {
     norm->relu = true;
-  } else if (is_relu && bias != nullptr) {
-    bias->relu = true;
+  } else if (is_relu && bias != nullptr && (!bias->relu || (bias->leak == op::Leak{} && act->leak == op::Leak{}))) {
+    *bias = *act;
   } else if (is_add && norm != nullptr && !norm->relu && earlier.in[4] == no_tensor) {
     earlier.in[4] = other;
   } else {

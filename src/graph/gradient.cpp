@@ -1,41 +1,46 @@
 #include "graph/gradient.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 
 namespace dpdemo {
 namespace {
 
-// Walks the forward nodes from last to first. Each rule is handed the gradient of a node's result, and
-// passes gradients on to the node's inputs.
+using Function = op::Map::Function;
+
+// Walks the nodes from last to first. Each rule is handed the gradient of a node's result, and passes
+// gradients on to the node's inputs.
 class Backward {
  public:
   explicit Backward(Graph& graph)
-      : graph_(graph), wanted_(graph.tensors.size()), gradient_(graph.tensors.size(), no_tensor) {}
+      : graph_(graph),
+        writer_(graph.writers()),
+        wanted_(graph.tensors.size()),
+        gradient_(graph.tensors.size(), no_tensor) {}
 
-  void run() {
-    // A gradient is wanted for whatever depends on a parameter. That leaves out the images.
-    for (const Variable& variable : graph_.variables) {
-      wanted_[variable.value] = variable.kind != Variable::Kind::running;
-    }
+  std::vector<Tensor> run(Tensor result, Tensor seed, std::vector<Tensor> inputs) {
+    // A gradient is wanted for whatever depends on an input. So the pass stops short of the images, and of
+    // frozen layers, which then have nothing to save for it.
+    for (const Tensor& input : inputs) wanted_[input.id] = true;
     for (const Node& node : graph_.nodes) {
-      wanted_[node.out[0]] = std::ranges::any_of(node.in, [&](TensorId in) { return wanted(in); });
+      if (node.out[0] != no_tensor && reads_wanted(node)) wanted_[node.out[0]] = true;
     }
 
-    gradient_[graph_.result] = graph_.loss_scale;
+    gradient_[result.id] = seed.id;
     for (size_t index = graph_.nodes.size(); index-- > 0;) {
       Node& node = graph_.nodes[index];
-      const TensorId dy = gradient_[node.out[0]];
-      if (dy == no_tensor) continue;
+      if (!wanted(node.out[0]) || gradient_[node.out[0]] == no_tensor || !reads_wanted(node)) continue;
       layer_ = node.layer;
-      std::visit([&](const auto& op) { rule(op, node, dy); }, node.op);
+      std::visit([&](const auto& op) { rule(op, node, gradient_[node.out[0]]); }, node.op);
     }
 
     graph_.nodes.insert(graph_.nodes.end(), nodes_.begin(), nodes_.end());
-    for (Variable& variable : graph_.variables) {
-      if (wanted(variable.value)) variable.change = gradient_[variable.value];
-    }
+    graph_.pen.layer = layer_;
+    graph_.pen.backward = true;
+    for (Tensor& input : inputs) input.id = gradient_[input.id];
+    return inputs;
   }
 
  private:
@@ -45,6 +50,13 @@ class Backward {
     const TensorId w = node.in[1];
     derive(w, op::ConvWeightGrad{conv}, {x, dy});
     derive(x, op::ConvInputGrad{conv}, {dy, w});
+  }
+
+  void rule(const op::ConvInputGrad& conv, Node& node, TensorId dy) {
+    const TensorId x = node.in[0];
+    const TensorId w = node.in[1];
+    derive(w, op::ConvWeightGrad{conv}, {dy, x});
+    derive(x, op::Conv{conv}, {dy, w});
   }
 
   void rule(const op::MatMul& product, Node& node, TensorId dc) {
@@ -65,10 +77,17 @@ class Backward {
   void rule(const op::BiasAct& act, Node& node, TensorId dy) {
     const TensorId mask = act.relu ? save_mask(node) : no_tensor;
     const TensorId dx = act.relu ? like(dy) : no_tensor;
-    const TensorId dbias = like(node.in[1]);
-    emit(op::BiasActGrad{}, {dy, mask}, {dx, dbias});
+    const TensorId dbias = wanted(node.in[1]) ? like(node.in[1]) : no_tensor;
+    if (act.relu || dbias != no_tensor) emit(op::BiasActGrad{act.leak}, {dy, mask}, {dx, dbias});
     pass(node.in[0], act.relu ? dx : dy);
     pass(node.in[1], dbias);
+  }
+
+  // With the mask given, it is linear.
+  void rule(const op::BiasActGrad& act, Node& node, TensorId dy) {
+    const TensorId dx = like(dy);
+    emit(act, {dy, node.in[1]}, {dx, no_tensor});
+    pass(node.in[0], dx);
   }
 
   // dx includes the path through the batch's moments, so BatchMoments needs no rule.
@@ -79,18 +98,22 @@ class Backward {
     const TensorId residual = node.in[4];
     const TensorId mask = norm.relu ? save_mask(node) : no_tensor;
 
-    const TensorId dgamma = like(gamma);
-    const TensorId dbeta = like(gamma);
+    const bool frozen = writer_[moments] < 0;
+
     const TensorId means = like(moments);
-    emit(op::BatchNormSums{norm.epsilon, graph_.tensors[x].rows()}, {dy, mask, x, moments},
-         {dgamma, dbeta, means});
-    pass(gamma, dgamma);
-    pass(node.in[3], dbeta);
+    if (!frozen || wanted(gamma) || wanted(node.in[3])) {
+      const TensorId dgamma = like(gamma);
+      const TensorId dbeta = like(gamma);
+      emit(op::BatchNormSums{norm.epsilon, graph_.tensors[x].rows()}, {dy, mask, x, moments},
+           {dgamma, dbeta, means});
+      pass(gamma, dgamma);
+      pass(node.in[3], dbeta);
+    }
     if (!wanted(x) && !wanted(residual)) return;
 
     const TensorId dx = like(x);
     const TensorId dresidual = norm.relu && wanted(residual) ? like(residual) : no_tensor;
-    emit(op::BatchNormGrad{norm.epsilon}, {dy, mask, x, moments, gamma, means}, {dx, dresidual});
+    emit(op::BatchNormGrad{norm.epsilon}, {dy, mask, frozen ? no_tensor : x, moments, gamma, frozen ? no_tensor : means}, {dx, dresidual});
     pass(x, dx);
     pass(residual, norm.relu ? dresidual : dy);
   }
@@ -117,6 +140,52 @@ class Backward {
     derive(node.in[0], op::CrossEntropyGrad{loss.weight}, {node.in[0], node.in[1], dloss});
   }
 
+  void rule(const op::Cast& cast, Node& node, TensorId dy) { derive(node.in[0], cast, {dy}); }
+
+  void rule(const op::MultiplyAdd& product, Node& node, TensorId dy) {
+    const TensorId a = node.in[0];
+    const TensorId b = node.in[1];
+    pass_product(node.in[2], dy, no_tensor, 1);
+    if (a != b) pass_product(b, dy, a, product.scale);
+    pass_product(a, dy, b, a == b ? 2 * product.scale : product.scale);
+  }
+
+  void rule(const op::SumProducts& sum, Node& node, TensorId dy) {
+    const TensorId a = node.in[0];
+    const TensorId b = node.in[1];
+    if (b == no_tensor) return pass_product(a, dy, no_tensor, sum.scale);
+    if (a != b) pass_product(b, a, dy, sum.scale);
+    pass_product(a, b, dy, a == b ? 2 * sum.scale : sum.scale);
+  }
+
+  void rule(const op::Map& map, Node& node, TensorId dy) {
+    const TensorId x = node.in[0];
+    const TensorId y = node.out[0];
+    const TensorId slope = like(x);
+    switch (map.function) {
+      case Function::power:
+        emit(op::Map{Function::power, map.exponent - 1, map.scale * map.exponent, map.shift}, {x}, {slope});
+        break;
+      case Function::tanh: emit(op::MultiplyAdd{-1 / map.scale, map.scale}, {y, y, no_tensor}, {slope}); break;
+      case Function::softplus: emit(op::Map{Function::sigmoid, 1, map.scale, map.shift}, {x}, {slope}); break;
+      case Function::sigmoid: emit(op::MultiplyAdd{-1 / map.scale}, {y, y, y}, {slope}); break;
+      case Function::step: return;
+    }
+    pass_product(x, dy, slope, 1);
+  }
+
+  void rule(const op::Resample& how, Node& node, TensorId dy) {
+    derive(node.in[0], op::Resample{how.down, how.up, 3 - how.padding, how.gain}, {dy});
+  }
+
+  void rule(const op::Warp& /*warp*/, Node& node, TensorId dy) {
+    derive(node.in[0], op::WarpGrad{}, {dy, node.in[1], node.in[2]});
+  }
+
+  void rule(const op::WarpGrad& /*warp*/, Node& node, TensorId dy) {
+    derive(node.in[0], op::Warp{}, {dy, node.in[1], node.in[2]});
+  }
+
   template <class Other>
   void rule(const Other& /*op*/, Node& /*node*/, TensorId /*dy*/) {
     fail(Failure::internal, "internal error: {} has no gradient", Other::name);
@@ -124,12 +193,17 @@ class Backward {
 
   bool wanted(TensorId tensor) const { return tensor != no_tensor && wanted_[tensor]; }
 
+  bool reads_wanted(const Node& node) const {
+    return std::ranges::any_of(node.in, [&](TensorId in) { return wanted(in); });
+  }
+
   TensorId like(TensorId tensor) {
     return tensor == no_tensor ? no_tensor : graph_.add_tensor(graph_.tensors[tensor]);
   }
 
   // Asks a forward node to write down where its ReLU was open.
   TensorId save_mask(Node& node) {
+    if (node.out[1] != no_tensor) return node.out[1];
     const TensorType& y = graph_.tensors[node.out[0]];
     return node.out[1] = graph_.add_tensor({DType::u8, {y.rows(), divide_up(y.channels(), 8)}});
   }
@@ -157,7 +231,19 @@ class Backward {
     pass(tensor, gradient);
   }
 
+  // Passes `tensor` scale * a * b, summed over the axes that `tensor` was repeated along.
+  void pass_product(TensorId tensor, TensorId a, TensorId b, float scale) {
+    if (!wanted(tensor)) return;
+    if (graph_.tensors[tensor].elements() < graph_.tensors[a].elements()) {
+      return derive(tensor, op::SumProducts{scale}, {a, b});
+    }
+    if (b == no_tensor && scale == 1 && graph_.tensors[tensor] == graph_.tensors[a]) return pass(tensor, a);
+    // What the tensor has from its other readers is added in the same pass over memory.
+    derive(tensor, op::MultiplyAdd{scale}, {a, b, std::exchange(gradient_[tensor], no_tensor)});
+  }
+
   Graph& graph_;
+  std::vector<int> writer_;
   std::vector<bool> wanted_;
   std::vector<TensorId> gradient_;
   std::vector<Node> nodes_;
@@ -166,6 +252,24 @@ class Backward {
 
 }  // namespace
 
-void differentiate(Graph& graph) { Backward(graph).run(); }
+std::vector<Tensor> gradients(Tensor result, Tensor seed, const std::vector<Tensor>& inputs) {
+  return Backward(*result.graph).run(result, seed, inputs);
+}
+
+void differentiate(Graph& graph, int learner) {
+  std::vector<Tensor> parameters;
+  for (Variable& variable : graph.variables) {
+    if (variable.learner != learner) {
+      variable.change = no_tensor;
+    } else if (variable.is_parameter()) {
+      parameters.push_back({&graph, variable.value});
+    }
+  }
+  const std::vector<Tensor> changes = gradients({&graph, graph.result}, {&graph, graph.loss_scale}, parameters);
+  auto change = changes.begin();
+  for (Variable& variable : graph.variables) {
+    if (variable.learner == learner && variable.is_parameter()) variable.change = (change++)->id;
+  }
+}
 
 }  // namespace dpdemo

@@ -40,7 +40,15 @@ std::vector<int> Graph::read_counts() const {
 int64_t Graph::parameter_count() const {
   int64_t count = 0;
   for (const Variable& variable : variables) {
-    if (variable.kind != Variable::Kind::running) count += tensors[variable.value].elements();
+    if (variable.is_parameter()) count += tensors[variable.value].elements();
+  }
+  return count;
+}
+
+int64_t Graph::parameter_count(int learner) const {
+  int64_t count = 0;
+  for (const Variable& variable : variables) {
+    if (variable.is_parameter() && variable.learner == learner) count += tensors[variable.value].elements();
   }
   return count;
 }

@@ -25,18 +25,26 @@ struct Variable {
     filter,   // the weights of a convolution or a linear layer, read in the activations' type
     vector,   // a bias or a batch-norm scale, always f32
     running,  // a batch norm's running mean and variance, f32[2,C]
+    statistic,  // other f32 numbers that follow a measurement, not a gradient
   };
+  static constexpr int frozen = -1;
 
   std::string name;  // PyTorch's; for running statistics, the batch norm's own
   Kind kind = Kind::filter;
   float center = 0;  // a parameter starts uniform within center +- spread
   float spread = 0;
   Shape file_shape;  // in PyTorch's layout
+  bool normal = false;  // it starts normal instead, with `spread` as its standard deviation
+  Op follow = op::MoveAverage{};  // how the update moves a statistic, given the sum of its changes
 
   int layer = 0;
+  int learner = 0;  // whose update changes it: see PlanRequest::learners. Or `frozen`.
+  bool averaged = false;  // a moving average of it is kept too, and evaluation reads that
   TensorId value = no_tensor;
   // What this slice of the batch adds to the step's sum: the gradient, or its share of the statistics.
   TensorId change = no_tensor;
+
+  bool is_parameter() const { return kind == Kind::filter || kind == Kind::vector; }
 };
 
 // The slice of a batch that a graph works on.
@@ -44,9 +52,12 @@ struct Workload {
   int64_t images = 1;
   int64_t batch = 1;  // images in the whole step, on all devices
   bool training = true;
+  int phase = 0;  // index into PlanRequest::phases
 };
 
 // A network applied to one micro-batch. Every tensor is written once, and the nodes are in running order.
+// The graphs of all of a step's phases have the same variables and layers. The graph for evaluation may lack
+// the last ones.
 struct Graph {
   Workload workload;
   std::vector<TensorType> tensors;
@@ -59,7 +70,16 @@ struct Graph {
   TensorId labels = no_tensor;      // i32[N]
   TensorId keys = no_tensor;        // u64[N], each sample's source of randomness
   TensorId loss_scale = no_tensor;  // f32[1]
-  TensorId result = no_tensor;      // the loss f32[1] when training, the logits f32[N,K] otherwise
+  TensorId result = no_tensor;  // when training, the loss f32[1]; otherwise logits or images, in f32
+  TensorId gauge = no_tensor;  // f32[1], another figure for the host to show. Like the loss, of the last layer.
+
+  // While the graph is being written: what the next nodes and variables belong to.
+  struct Pen {
+    int layer = 0;
+    int learner = 0;
+    bool backward = false;
+    uint64_t draws = 0;  // of random tensors, so far
+  } pen;
 
   TensorId add_tensor(TensorType type);
 
@@ -68,6 +88,12 @@ struct Graph {
   // For each tensor, how many operands read it.
   std::vector<int> read_counts() const;
   int64_t parameter_count() const;
+  int64_t parameter_count(int learner) const;
 };
+
+// Whether `name` is `scope` or lies below it, as "layer3.0.conv1" does below "layer3".
+inline bool is_within(const std::string& name, const std::string& scope) {
+  return name == scope || name.starts_with(scope + ".");
+}
 
 }  // namespace dpdemo

@@ -4,32 +4,10 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "graph/arithmetic.h"
 
 namespace dpdemo {
 namespace {
-
-int current_layer(const Graph& graph) { return std::max(0, static_cast<int>(graph.layers.size()) - 1); }
-
-// Adds a node with one new result. `more` are its further outputs.
-Tensor apply(Graph& graph, const Op& op, std::vector<TensorId> in, TensorType result,
-             std::vector<TensorId> more = {}) {
-  const TensorId id = graph.add_tensor(std::move(result));
-  more.insert(more.begin(), id);
-  graph.nodes.push_back({op, std::move(in), std::move(more), current_layer(graph)});
-  return {&graph, id};
-}
-
-TensorId add_variable(Graph& graph, Variable variable, TensorType type) {
-  variable.layer = current_layer(graph);
-  variable.value = graph.add_tensor(std::move(type));
-  graph.variables.push_back(std::move(variable));
-  return graph.variables.back().value;
-}
-
-TensorId add_vector(Graph& graph, const Scope& name, int64_t size, float center, float spread) {
-  return add_variable(graph, {name.name(), Variable::Kind::vector, center, spread, {size}},
-                      {DType::f32, {size}});
-}
 
 // A uniform distribution within +-s has variance s^2 / 3.
 float initial_spread(Init init, int64_t fan_in, int64_t fan_out) {
@@ -40,15 +18,14 @@ float initial_spread(Init init, int64_t fan_in, int64_t fan_out) {
 
 // Opens a new layer with its weights.
 TensorId add_filter(Graph& graph, const Scope& net, TensorType type, Shape file_shape, float spread) {
-  graph.layers.push_back(net.name());
+  open_layer(graph, net);
   return add_variable(graph, {net["weight"].name(), Variable::Kind::filter, 0, spread, std::move(file_shape)},
-                      std::move(type));
+                      std::move(type)).id;
 }
 
 Tensor add_bias(const Scope& net, Tensor x, Init init, float filter_spread) {
   const float spread = init == Init::standard ? filter_spread : 0;
-  const TensorId bias = add_vector(*x.graph, net["bias"], x.channels(), 0, spread);
-  return apply(*x.graph, op::BiasAct{}, {x.id, bias}, x.type(), {no_tensor});
+  return add_bias(x, add_vector(*x.graph, net["bias"], x.channels(), 0, spread));
 }
 
 Shape image_shape(Tensor x, std::string_view what) {
@@ -72,12 +49,6 @@ TensorType slide_over(Tensor x, int size, const op::Slide& slide, int64_t channe
 }
 
 }  // namespace
-
-Scope Scope::operator[](std::string_view child) const {
-  Scope scope;
-  scope.name_ = name_.empty() ? std::string(child) : fmt::format("{}.{}", name_, child);
-  return scope;
-}
 
 Tensor conv(const Scope& net, Tensor x, const ConvOptions& options) {
   const op::Slide slide{options.stride, options.padding.value_or(options.size / 2)};
@@ -107,9 +78,9 @@ Tensor batch_norm(const Scope& net, Tensor x) {
   Graph& graph = *x.graph;
   const int64_t channels = x.channels();
   const TensorType pair{DType::f32, {2, channels}};
-  const TensorId gamma = add_vector(graph, net["weight"], channels, 1, 0);
-  const TensorId beta = add_vector(graph, net["bias"], channels, 0, 0);
-  TensorId moments = add_variable(graph, {net.name(), Variable::Kind::running, 0, 0, {channels}}, pair);
+  const TensorId gamma = add_vector(graph, net["weight"], channels, 1).id;
+  const TensorId beta = add_vector(graph, net["bias"], channels).id;
+  TensorId moments = add_variable(graph, {net.name(), Variable::Kind::running, 0, 0, {channels}}, pair).id;
   if (graph.workload.training) {
     const auto share = static_cast<float>(graph.workload.images) / static_cast<float>(graph.workload.batch);
     const TensorId running_share = graph.variables.back().change = graph.add_tensor(pair);
@@ -118,9 +89,7 @@ Tensor batch_norm(const Scope& net, Tensor x) {
   return apply(graph, op::BatchNorm{}, {x.id, moments, gamma, beta, no_tensor}, x.type(), {no_tensor});
 }
 
-Tensor relu(Tensor x) {
-  return apply(*x.graph, op::BiasAct{.relu = true}, {x.id, no_tensor}, x.type(), {no_tensor});
-}
+Tensor relu(Tensor x) { return leaky_relu(x, {}); }
 
 Tensor dropout(Tensor x, float probability) {
   if (!x.graph->workload.training || probability == 0) return x;

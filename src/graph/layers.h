@@ -1,33 +1,11 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <string_view>
 
-#include "graph/graph.h"
+#include "graph/build.h"
 
-// The words that networks are written in. Each function adds its nodes to a graph, and computes nothing.
-// Shapes that do not go together fail with Failure::input.
+// The words that networks are written in. Shapes that do not go together fail with Failure::input.
 namespace dpdemo {
-
-struct Tensor {
-  Graph* graph = nullptr;
-  TensorId id = no_tensor;
-
-  TensorType type() const { return graph->tensors[id]; }
-  int64_t channels() const { return type().channels(); }
-};
-
-// A place in the tree of names that PyTorch gives to parameters: net["layer1"][0]["conv1"].
-class Scope {
- public:
-  Scope operator[](std::string_view child) const;
-  Scope operator[](int child) const { return (*this)[std::to_string(child)]; }
-  const std::string& name() const { return name_; }
-
- private:
-  std::string name_;
-};
 
 // How weights start. All are drawn uniformly, with the variance of PyTorch's rule.
 enum class Init {

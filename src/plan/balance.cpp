@@ -13,7 +13,7 @@ class StageModel {
       : request_(request), rest_(orders.size()) {
     const DType filter_type = graph.tensors[graph.variables[0].value].dtype;
     const int64_t parameter_bytes =
-        4 * (2 + moment_count(request.optimizer)) + (filter_type == DType::f32 ? 0 : 2);
+        4 * (2 + moment_count(request.learners.at(0).optimizer)) + (filter_type == DType::f32 ? 0 : 2);
     before_.emplace_back();
     for (const LayerCost& cost : layer_costs(graph)) {
       before_.push_back({before_.back().time + cost.time.forward + cost.time.backward,

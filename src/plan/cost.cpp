@@ -36,7 +36,7 @@ double bytes_of(const Graph& graph, const std::vector<TensorId>& tensors) {
 std::vector<LayerCost> layer_costs(const Graph& graph) {
   std::vector<LayerCost> costs(graph.layers.size());
   for (const Variable& variable : graph.variables) {
-    if (variable.kind == Variable::Kind::running) continue;
+    if (!variable.is_parameter()) continue;
     const int64_t elements = graph.tensors[variable.value].elements();
     costs[variable.layer].parameters += elements;
     // Adding a micro-batch's gradient to the step's reads both and writes one.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "graph/graph.h"
 
 namespace dpdemo {
 
@@ -15,7 +16,7 @@ Cuts named_cuts(const std::vector<std::string>& layers, const std::vector<std::s
   Cuts cuts{0};
   for (const std::string& name : names) {
     const auto found = std::ranges::find_if(
-        layers, [&](const std::string& layer) { return layer == name || layer.starts_with(name + "."); });
+        layers, [&](const std::string& layer) { return is_within(layer, name); });
     if (found == layers.end()) {
       fail(Failure::input, "--split: the network has no layer '{}'. `dpdemo plan` lists its layers.", name);
     }

@@ -21,27 +21,24 @@ class Lowering {
       : round_(round),
         seat_(seat),
         state_(seat.state),
-        training_(round.micro_batches[0].staged->graph.workload.training),
+        learner_(round.phase != nullptr ? &seat.state.learners.at(round.phase->learner) : nullptr),
         writer_(round.name, seat.state.buffers),
-        views_(round.micro_batches.size()) {
-    for (const Bucket& bucket : state_.buckets) {
-      unfinished_.push_back(bucket.members * std::ssize(round.micro_batches));
-    }
-  }
+        views_(round.micro_batches.size()) {}
 
   // Every device follows the same timeline, and sends and receives at the same point of it. That one order
   // for all is why a pipeline cannot deadlock, even when no message is buffered.
   Program run() && {
-    for (const Pass& pass : round_.timeline) {
-      micro_batch_ = pass.micro_batch;
+    if (training()) open_sums();
+    for (const Round::Turn& turn : round_.timeline) {
+      micro_batch_ = turn.micro_batch;
       views().resize(graph().tensors.size());
-      if (pass.stage == seat_.stage) {
-        own_pass(pass);
+      if (turn.work->stage == seat_.stage) {
+        own_turn(*turn.work);
       } else {
-        receive_from(pass);
+        receive_from(*turn.work);
       }
     }
-    if (training_ && round_.closes_step) write_update(writer_, seat_);
+    if (training() && round_.closes) write_update(writer_, seat_, *round_.phase, graph());
     return std::move(writer_).finish();
   }
 
@@ -52,24 +49,27 @@ class Lowering {
     int bucket = 0;
   };
 
+  bool training() const { return learner_ != nullptr; }
   const StagedGraph& staged() const { return *round_.micro_batches[micro_batch_].staged; }
   const Graph& graph() const { return staged().graph; }
   std::vector<View>& views() { return views_[micro_batch_]; }
   int rank_of(int stage) const { return seat_.request.layout.rank_of(seat_.replica, stage); }
 
-  void receive_from(const Pass& pass) {
-    for (const StagedGraph::Crossing& crossing : staged().work(pass).crossings) {
+  void receive_from(const StagedGraph::Work& work) {
+    for (const StagedGraph::Crossing& crossing : work.crossings) {
       if (crossing.to_stage != seat_.stage) continue;
       views()[crossing.tensor] = writer_.temporary(graph().tensors[crossing.tensor], Use::link);
-      writer_.receive(views()[crossing.tensor], rank_of(pass.stage));
+      writer_.receive(views()[crossing.tensor], rank_of(work.stage));
     }
   }
 
-  void own_pass(const Pass& pass) {
-    const StagedGraph::Work& work = staged().work(pass);
+  void own_turn(const StagedGraph::Work& work) {
     const std::vector<View> sent_before = std::exchange(sent_, {});
-    if (!pass.backward) open_micro_batch();
-    find_sums();
+    if (opened_.insert(micro_batch_).second) {
+      bind_variables();
+      bind_samples();
+    }
+    if (training()) find_sums();
 
     auto crossing = work.crossings.begin();
     for (int index : work.nodes) {
@@ -83,52 +83,77 @@ class Lowering {
       }
       for (TensorId out : node.out) finish_output(out);
     }
-    // Reusing a message's bytes means waiting until it has gone. Holding them for one more pass spares that
+    // Reusing a message's bytes means waiting until it has gone. Holding them for one more turn spares that
     // wait.
     for (const View& view : sent_before) writer_.hold(view);
   }
 
-  // Binds the tensors that come from outside the graph.
-  void open_micro_batch() {
-    for (const auto& [index, placement] : state_.placements)
-      views()[graph().variables[index].value] = placement.value;
-    if (training_) views()[graph().loss_scale] = field_of(state_, offsetof(StepState, loss_scale));
-    if (!state_.inbox_view || (!training_ && !state_.inbox.has_pixels())) return;
-
-    const auto in_inbox = [&](const View& inbox, TensorId tensor, int64_t offset) {
-      return View{graph().tensors[tensor], inbox.buffer, offset};
-    };
-    if (!training_) {
-      const View inbox = writer_.temporary(state_.inbox_view);  // the device's own holds training samples
-      writer_.upload(Port::samples, inbox);
-      views()[graph().pixels] = in_inbox(inbox, graph().pixels, state_.inbox.pixels_offset);
-      return;
+  void bind_variables() {
+    if (training()) views()[graph().loss_scale] = learner_->field(offsetof(StepState, loss_scale));
+    for (const auto& [index, placement] : state_.placements) {
+      if (index >= std::ssize(graph().variables)) break;
+      View& view = views()[graph().variables[index].value] = placement.value;
+      if (training() || !placement.average) continue;
+      view = view.dtype == DType::f32 ? placement.average : writer_.temporary(view);
+      if (view.dtype != DType::f32) writer_.compute(op::Cast{}, {placement.average}, {view});
     }
+  }
+
+  void bind_samples() {
+    std::vector<std::pair<TensorId, int64_t>> parts{{graph().keys, 0},
+                                                    {graph().labels, state_.inbox.labels_offset},
+                                                    {graph().pixels, state_.inbox.pixels_offset}};
+    std::erase_if(parts, [&](const auto& part) { return !staged().reads(seat_.stage, part.first); });
+    if (!training() && !parts.empty()) {
+      // The device's own inbox holds training samples.
+      const View inbox = writer_.temporary({DType::u8, {state_.inbox.bytes}});
+      writer_.upload(Port::samples, inbox);
+      for (const auto& [tensor, offset] : parts) views()[tensor] = {graph().tensors[tensor], inbox.buffer, offset};
+    }
+    if (!training() || !state_.inbox_view) return;
 
     // The samples are needed until the backward pass. They are copied out of the inbox, so that the next
     // micro-batch can arrive while this one is computed.
-    const std::vector<int> reads = graph().read_counts();
-    const auto take = [&](TensorId tensor, int64_t offset) {
-      if (reads[tensor] == 0) return;
-      views()[tensor] = writer_.temporary(graph().tensors[tensor]);
-      writer_.compute(op::Cast{}, {in_inbox(state_.inbox_view, tensor, offset)}, {views()[tensor]});
-    };
-    take(graph().keys, 0);
-    take(graph().labels, state_.inbox.labels_offset);
-    if (state_.inbox.has_pixels()) take(graph().pixels, state_.inbox.pixels_offset);
+    for (const auto& [tensor, offset] : parts) {
+      const TensorType& type = graph().tensors[tensor];
+      views()[tensor] = writer_.temporary(type);
+      writer_.compute(op::Cast{}, {{type, state_.inbox_view.buffer, offset}}, {views()[tensor]});
+    }
     writer_.upload(Port::samples, state_.inbox_view);
   }
 
   void find_sums() {
     sums_.clear();
-    if (!training_) return;
     for (const auto& [index, placement] : state_.placements) {
-      sums_[graph().variables[index].change] = {placement.sum, placement.bucket};
+      const TensorId change = graph().variables[index].change;
+      if (change != no_tensor) sums_[change] = {placement.sum, placement.bucket};
     }
-    sums_[graph().result] = {state_.loss, static_cast<int>(state_.buckets.size()) - 1};
+    if (seat_.stage == seat_.request.layout.stages - 1) {
+      sums_[graph().result] = {learner_->loss, static_cast<int>(learner_->buckets.size()) - 1};
+    }
   }
 
-  bool is_empty(const Sum& sum) const { return round_.opens_step && !started_.contains(sum.view.offset); }
+  // Counts the changes that each bucket waits for. A penalty does not reach every parameter, and the sums that
+  // get no change are 0.
+  void open_sums() {
+    for (const auto& [index, placement] : state_.placements) {
+      if (!round_.opens || placement.variable.learner != round_.phase->learner) continue;
+      if (graph().variables[index].change == no_tensor) writer_.compute(op::MultiplyAdd{}, {{}, {}, {}}, {placement.sum});
+    }
+    find_sums();
+    unfinished_.resize(learner_->buckets.size());
+    for (const auto& [tensor, sum] : sums_) unfinished_[sum.bucket] += std::ssize(round_.micro_batches);
+    for (size_t bucket = 0; bucket < unfinished_.size() && !learner_->parts.empty(); ++bucket) reduce_if_full(bucket);
+  }
+
+  // Data parallelism: a full bucket leaves on the link stream while the backward pass goes on.
+  void reduce_if_full(size_t index) {
+    if (unfinished_[index] > 0 || !round_.closes || seat_.request.layout.replicas == 1) return;
+    const Bucket& bucket = learner_->buckets[index];
+    writer_.collective(bucket.weights ? Kind::reduce_scatter : Kind::all_reduce, bucket.sums, seat_.replicas);
+  }
+
+  bool is_empty(const Sum& sum) const { return round_.opens && !started_.contains(sum.view.offset); }
 
   // The step's first fp32 change is written straight into its sum.
   View place_output(TensorId tensor) {
@@ -196,7 +221,8 @@ class Lowering {
 
   void finish_output(TensorId tensor) {
     if (tensor == no_tensor) return;
-    if (!training_ && tensor == graph().result) writer_.download(Port::logits, views()[tensor]);
+    if (!training() && tensor == graph().result) writer_.download(Port::result, views()[tensor]);
+    if (tensor == graph().gauge) writer_.download(Port::gauge, views()[tensor]);
     const auto found = sums_.find(tensor);
     if (found == sums_.end()) return;
 
@@ -206,50 +232,26 @@ class Lowering {
       writer_.compute(is_empty(sum) ? Op{op::Cast{}} : Op{op::Accumulate{}}, {change}, {sum.view});
     }
     started_.insert(sum.view.offset);
-
-    // Data parallelism: a full bucket leaves on the link stream while the backward pass goes on.
-    if (--unfinished_[sum.bucket] > 0 || !round_.closes_step || seat_.request.layout.replicas == 1) return;
-    const Bucket& bucket = state_.buckets[sum.bucket];
-    writer_.collective(bucket.weights ? Kind::reduce_scatter : Kind::all_reduce, bucket.sums, seat_.replicas);
+    --unfinished_[sum.bucket];
+    reduce_if_full(sum.bucket);
   }
 
   const Round& round_;
   const Seat& seat_;
   const State& state_;
-  bool training_;
+  const LearnerState* learner_;
   ProgramWriter writer_;
 
   int micro_batch_ = 0;
   std::vector<std::vector<View>> views_;  // by micro-batch and tensor
+  std::set<int> opened_;  // the micro-batches that this stage has begun
   std::map<TensorId, Sum> sums_;
   std::set<int64_t> started_;        // the offsets of the sums that this program has written
   std::vector<int64_t> unfinished_;  // for each bucket, the changes still to come
-  std::vector<View> sent_;           // by the latest pass
+  std::vector<View> sent_;           // by the latest turn
 };
 
 }  // namespace
-
-StagedGraph::StagedGraph(Graph whole, const Cuts& cuts)
-    : graph(std::move(whole)), work_(2 * (cuts.size() - 1)) {
-  std::vector<std::set<int>> reading_stages(graph.tensors.size());
-  for (const Node& node : graph.nodes) {
-    for (TensorId in : node.in) {
-      if (in != no_tensor) reading_stages[in].insert(stage_of(cuts, node.layer));
-    }
-  }
-  for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    const Node& node = graph.nodes[index];
-    const int stage = stage_of(cuts, node.layer);
-    Work& own = work_[2 * stage + (node.backward ? 1 : 0)];
-    own.nodes.push_back(static_cast<int>(index));
-    for (TensorId out : node.out) {
-      if (out == no_tensor) continue;
-      for (int reader : reading_stages[out]) {
-        if (reader != stage) own.crossings.push_back({out, reader});
-      }
-    }
-  }
-}
 
 Program lower(const Round& round, const Seat& seat) { return Lowering(round, seat).run(); }
 

@@ -32,9 +32,10 @@ struct InPlace {
 // The pairs that graph/ops.h allows.
 std::vector<InPlace> in_place_pairs(const Op& op) {
   if (std::holds_alternative<op::Add>(op)) return {{0, 0}, {0, 1}};
+  if (std::holds_alternative<op::MultiplyAdd>(op)) return {{0, 0}, {0, 2}};
   if (std::holds_alternative<op::BatchNormGrad>(op)) return {{0, 2}, {1, 0}};
   if (std::holds_alternative<op::BatchNorm>(op) || std::holds_alternative<op::BiasAct>(op) ||
-      std::holds_alternative<op::BiasActGrad>(op) || std::holds_alternative<op::Dropout>(op)) {
+      std::holds_alternative<op::BiasActGrad>(op) || std::holds_alternative<op::Dropout>(op) || std::holds_alternative<op::Map>(op)) {
     return {{0, 0}};
   }
   return {};
@@ -56,6 +57,7 @@ void work_in_place(Program& program) {
         const View& out = instruction.out[pair.out];
         const View& in = instruction.in[pair.in];
         if (!temporary(out) || !temporary(in) || lives[in.buffer].last != index) continue;
+        if (in.dtype != out.dtype || in.shape != out.shape) continue;
         home[out.buffer] = home[in.buffer];
         program.buffers[out.buffer].bytes = 0;
         program.buffers[home[in.buffer]].held_until = program.buffers[out.buffer].held_until;

@@ -60,7 +60,9 @@ class Planner {
   Plan plan(bool skip_twins) {
     Plan plan{.cuts = cuts_,
               .round_size = round_size(layout_, shards_[0]),
-              .graph = staged(shards_[0].largest(), true).graph};
+              .learners = request_.learners,
+              .phases = request_.phases,
+              .graph = all_phases(shards_[0])[0]->graph};
     const std::vector<LayerCost> costs = layer_costs(plan.graph);
     times_.assign(layout_.stages, {0, 0});
     for (int layer = 0; layer < std::ssize(costs); ++layer) {
@@ -78,6 +80,8 @@ class Planner {
   }
 
  private:
+  static constexpr int evaluation = -1;  // in place of a phase
+
   bool is_twin(int replica) const {
     if (replica == 0) return false;
     const auto sizes = [](const Shard::Series& series) {
@@ -88,41 +92,64 @@ class Planner {
            std::equal(own, own + layout_.stages, own - layout_.stages);
   }
 
-  const StagedGraph& staged(int64_t images, bool training) {
-    const std::pair key{images, training};
+  const StagedGraph& staged(int64_t images, int phase) {
+    const std::pair key{images, phase};
     if (!graphs_.contains(key)) {
-      Graph graph = request_.network({images, layout_.batch, training});
-      if (training) recompute(graph, cuts_, layout_.recompute ? Recompute::segments : Recompute::images);
+      Graph graph = request_.network({images, layout_.batch, phase != evaluation, std::max(phase, 0)});
+      if (phase != evaluation) recompute(graph, cuts_, layout_.recompute ? Recompute::segments : Recompute::images);
       graphs_.try_emplace(key, std::move(graph), cuts_);
     }
     return graphs_.at(key);
   }
 
-  Round training_round(const Shard& shard, int64_t first, int64_t count) {
-    Round round{.opens_step = first == 0, .closes_step = first + count == shard.micro_batches()};
-    round.name = round.opens_step
-                     ? (round.closes_step ? "step" : "first micro-batches")
-                     : (round.closes_step ? "last micro-batches and update" : "further micro-batches");
+  std::vector<const StagedGraph*> all_phases(const Shard& shard) {
+    std::vector<const StagedGraph*> graphs;
+    for (int phase = 0; phase < std::ssize(request_.phases); ++phase) graphs.push_back(&staged(shard.largest(), phase));
+    if (graphs.empty()) graphs.push_back(&staged(shard.largest(), evaluation));
+    return graphs;
+  }
+
+  Round training_round(const Shard& shard, int phase, int64_t first, int64_t count) {
+    const Phase& own = request_.phases[phase];
+    const bool last = first + count == shard.micro_batches();
+    Round round{.phase = &own,
+                .opens = first == 0 && (phase == 0 || request_.phases[phase - 1].updates),
+                .closes = last && own.updates};
+    round.name = first == 0 ? (last ? "step" : "first micro-batches")
+                            : (last ? "last micro-batches" : "further micro-batches");
+    if (first > 0 && round.closes) round.name += " and update";
+    if (!own.name.empty()) round.name = first == 0 && last ? own.name : own.name + ", " + round.name;
     for (int64_t index = first; index < first + count; ++index) {
       const Shard::Series& series = shard.series_of(index);
-      round.micro_batches.push_back({&staged(series.slice.images, true), series.wave});
+      round.micro_batches.push_back({&staged(series.slice.images, phase), series.wave});
     }
-    round.timeline = play(stage_orders(layout_.schedule, layout_.stages, static_cast<int>(count)), times_,
-                          layout_.schedule.name);
+    if (!round.micro_batches[0].staged->follows_schedule()) return taking_turns(std::move(round));
+    const Orders orders = stage_orders(layout_.schedule, layout_.stages, static_cast<int>(count));
+    for (const Pass& pass : play(orders, times_, layout_.schedule.name)) {
+      round.timeline.push_back({pass.micro_batch, &round.micro_batches[pass.micro_batch].staged->work(pass)});
+    }
+    return round;
+  }
+
+  // One micro-batch after another, and one stage at a time.
+  static Round taking_turns(Round round) {
+    for (int index = 0; index < std::ssize(round.micro_batches); ++index) {
+      for (const StagedGraph::Work& work : round.micro_batches[index].staged->turns()) {
+        round.timeline.push_back({index, &work});
+      }
+    }
     return round;
   }
 
   Round evaluation_round(const Shard& shard) {
-    Round round{.name = "evaluate", .micro_batches = {{&staged(shard.largest(), false), {}}}};
-    for (int stage = 0; stage < layout_.stages; ++stage) round.timeline.push_back({stage, 0, false});
-    return round;
+    return taking_turns({.name = "evaluate", .micro_batches = {{&staged(shard.largest(), evaluation), {}}}});
   }
 
   DevicePlan plan_device(int replica, int stage) {
     const Shard& shard = shards_[replica];
-    const Graph& graph = staged(shard.largest(), true).graph;
-    DevicePlan device{replica, stage, shard,
-                      lay_out_state(graph, request_, replica, cuts_[stage], cuts_[stage + 1])};
+    const std::vector<const StagedGraph*> graphs = all_phases(shard);
+    const Graph& graph = graphs[0]->graph;
+    DevicePlan device{replica, stage, shard, lay_out_state(graphs, request_, cuts_, replica, stage)};
     for (int other = 0; other < layout_.replicas; ++other)
       device.replicas.push_back(layout_.rank_of(other, stage));
     const Seat seat{request_, device.state, replica, stage, device.replicas};
@@ -130,20 +157,22 @@ class Planner {
       work_in_place(program);
       device.page_bytes = std::max(device.page_bytes, program.page_bytes);
       const Peak peak = find_peak(program);
-      if (total(peak.live) > device.live_bytes) record_peak(device, program, peak, graph);
+      if (total(peak.live) > device.live_bytes) record_peak(device, program, peak, graph, graphs.size() > 1);
       return program;
     };
 
     // The first round overwrites the sums and the last one updates. Those between are all the same program.
     const int64_t size = round_size(layout_, shard);
     const int64_t rounds = divide_up(shard.micro_batches(), size);
-    const auto add_rounds = [&](int64_t round, int64_t times) {
-      const int64_t count = std::min(size, shard.micro_batches() - round * size);
-      device.step.push_back({with_peak(lower(training_round(shard, round * size, count), seat)), times});
-    };
-    add_rounds(0, 1);
-    if (rounds > 2) add_rounds(1, rounds - 2);
-    if (rounds > 1) add_rounds(rounds - 1, 1);
+    for (int phase = 0; phase < std::ssize(request_.phases); ++phase) {
+      const auto add_rounds = [&](int64_t round, int64_t times) {
+        const int64_t count = std::min(size, shard.micro_batches() - round * size);
+        device.step.push_back({with_peak(lower(training_round(shard, phase, round * size, count), seat)), times, phase});
+      };
+      add_rounds(0, 1);
+      if (rounds > 2) add_rounds(1, rounds - 2);
+      if (rounds > 1) add_rounds(rounds - 1, 1);
+    }
 
     ProgramWriter prime("prime", device.state.buffers);
     if (device.state.inbox_view) prime.upload(Port::samples, device.state.inbox_view);
@@ -153,13 +182,14 @@ class Planner {
     return device;
   }
 
-  static void record_peak(DevicePlan& device, const Program& program, const Peak& peak, const Graph& graph) {
+  static void record_peak(DevicePlan& device, const Program& program, const Peak& peak, const Graph& graph, bool has_phases) {
     device.arena_bytes = device.live_bytes = total(peak.live);
     device.bytes = peak.live;
     const Instruction& at = program.instructions[peak.instruction];
     device.peak_at = at.layer < 0 ? fmt::format("{} ({})", program.name, name_of(at))
                                   : fmt::format("{}, {} ({})", graph.layers[at.layer],
                                                 at.backward ? "backward" : "forward", name_of(at));
+    if (has_phases && at.layer >= 0) device.peak_at += " in " + program.name;
   }
 
   const PlanRequest& request_;
@@ -167,7 +197,7 @@ class Planner {
   const std::vector<Shard>& shards_;
   Cuts cuts_;
   std::vector<StageTime> times_;
-  std::map<std::pair<int64_t, bool>, StagedGraph> graphs_;
+  std::map<std::pair<int64_t, int>, StagedGraph> graphs_;  // by images and phase
 };
 
 // No packing can be smaller than the bytes that are alive at once, and 3% more will do. So will whatever fits
@@ -192,7 +222,7 @@ void pack_arena(DevicePlan& device, int64_t capacity) {
 Plan sketch(const PlanRequest& request, bool skip_twins) {
   const Layout& layout = request.layout;
   const std::vector<Shard> shards = divide_batch(layout);
-  Graph graph = request.network({shards[0].largest(), layout.batch, true});
+  Graph graph = request.network({shards[0].largest(), layout.batch, request.trains()});
   check_layout(layout, shards, graph);
 
   const auto plan_with = [&](const Cuts& cuts) {

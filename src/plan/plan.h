@@ -15,6 +15,7 @@ namespace dpdemo {
 struct Repeat {
   Program program;
   int64_t times = 1;
+  int phase = 0;
 };
 
 // All that one device will do. Its programs share one arena, and the lasting state at the start of it.
@@ -26,7 +27,7 @@ struct DevicePlan {
   Group replicas;  // the ranks that hold the same layers, this one included
 
   Program prime;             // fetches the first samples; from then on each step fetches the next ones
-  std::vector<Repeat> step;  // in order; more than one where there are many micro-batches
+  std::vector<Repeat> step;  // in order; several where there are phases, or many micro-batches
   Program evaluate;          // shard.largest() images forward; empty if the plan does not evaluate
 
   bool packed = false;  // whether the temporaries have their offsets yet
@@ -46,8 +47,10 @@ struct Plan {
   std::vector<Group> groups;        // every group that a collective uses
   Cuts cuts;
   int64_t round_size = 1;  // the micro-batches that go through the pipeline before it drains
+  std::vector<Learner> learners;
+  std::vector<Phase> phases;
 
-  Graph graph;  // of the first replica's micro-batch
+  Graph graph;  // of the first phase, and the first replica's micro-batch
 };
 
 // Plans a step, with no hardware. The result has passed the verifier. A layout that makes no sense fails

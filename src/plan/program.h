@@ -47,7 +47,7 @@ struct View : TensorType {
 };
 
 // What passes between the host and a device.
-enum class Port { samples, learning_rate, constant, loss, step_state, logits };
+enum class Port { samples, learning_rate, constant, loss, gauge, step_state, result };
 
 // A copy between the arena and a page of host memory: up into out[0], or down from in[0].
 struct Transfer {

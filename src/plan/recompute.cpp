@@ -1,13 +1,15 @@
 #include "plan/recompute.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "plan/cost.h"
 
 namespace dpdemo {
 namespace {
 
-// For each layer, the sizes of the forward tensors that earlier layers hand to it or past it.
+// For each layer, the sizes of the forward tensors that earlier layers hand to it or past it. Those that are
+// far smaller than the largest, such as StyleGAN2's styles, are left out.
 std::vector<std::vector<int64_t>> crossing_tensors(const Graph& graph) {
   const std::vector<int> writer = graph.writers();
   std::vector<int> last_reader(graph.tensors.size());
@@ -22,6 +24,10 @@ std::vector<std::vector<int64_t>> crossing_tensors(const Graph& graph) {
     for (int layer = graph.nodes[writer[tensor]].layer + 1; layer <= last_reader[tensor]; ++layer) {
       crossing[layer].push_back(graph.tensors[tensor].bytes());
     }
+  }
+  for (std::vector<int64_t>& sizes : crossing) {
+    const int64_t largest = sizes.empty() ? 0 : std::ranges::max(sizes);
+    std::erase_if(sizes, [&](int64_t bytes) { return bytes < largest / 10; });
   }
   return crossing;
 }
@@ -84,9 +90,10 @@ std::vector<bool> choose_kept(const Graph& graph, const Cuts& segments, Recomput
       if (stage_of(segments, graph.nodes[writer[in]].layer) != segment) kept[in] = true;
     }
     // The last segment is needed again at once. Moments are tiny, and may have cost a collective.
+    // Augmentations are tiny too.
     const bool rerun = std::holds_alternative<op::DecodeImages>(node.op) ||
                        (what == Recompute::segments && segment != last_segment &&
-                        !std::holds_alternative<op::BatchMoments>(node.op));
+                        !std::holds_alternative<op::BatchMoments>(node.op) && !std::holds_alternative<op::DrawAugmentation>(node.op));
     for (TensorId out : node.out) {
       if (out != no_tensor) kept[out] = !rerun;
     }
@@ -99,9 +106,13 @@ class Rerun {
   Rerun(Graph& graph, std::vector<bool> kept)
       : graph_(graph), writer_(graph.writers()), kept_(std::move(kept)), copy_(kept_.size(), no_tensor) {}
 
-  std::vector<Node> rewrite() {
+  std::vector<Node> rewrite(const Cuts& segments) {
+    int segment = -1;
     for (Node node : graph_.nodes) {
       if (node.backward) {
+        // A second derivative comes back to each segment, and runs it again rather than keep the copies.
+        const int now = stage_of(segments, node.layer);
+        if (std::exchange(segment, now) != now) std::ranges::fill(copy_, no_tensor);
         for (TensorId& in : node.in) in = available(in);
       } else if (node.out.size() > 1 && node.out[1] != no_tensor && !kept_[node.out[1]]) {
         node.out[1] = no_tensor;  // masks and choices serve only the backward pass, so the rerun writes them
@@ -140,7 +151,7 @@ void recompute(Graph& graph, const Cuts& cuts, Recompute what) {
   Cuts segments = what == Recompute::segments ? choose_segments(graph) : Cuts{0};
   segments.insert(segments.end(), cuts.begin(), cuts.end());
   std::ranges::sort(segments);
-  graph.nodes = Rerun(graph, choose_kept(graph, segments, what)).rewrite();
+  graph.nodes = Rerun(graph, choose_kept(graph, segments, what)).rewrite(segments);
 }
 
 }  // namespace dpdemo

@@ -31,12 +31,31 @@ struct Layout {
   int rank_of(int replica, int stage) const { return replica * stages + stage; }
 };
 
+// An optimizer, for the variables that name it. A classifier has one, and a GAN one for each network.
+struct Learner {
+  Op optimizer = op::Sgd{};
+  double rate_factor = 1;  // on the run's learning rate
+  float averaging = 0;  // how far its averaged variables' averages move towards them in a step
+};
+
+// One trip of the whole batch through a graph, for one learner's gradients.
+struct Phase {
+  std::string name;  // empty where a step has no other
+  int learner = 0;
+  int every = 1;  // it is part of the first step, and of every so many after it
+  bool updates = true;  // otherwise the next phase adds its gradients to these, and updates for both
+  bool reads_pixels = true;
+
+  bool due(int64_t steps_done) const { return steps_done % every == 0; }
+};
+
 // All that a plan depends on.
 struct PlanRequest {
   std::function<Graph(const Workload&)> network;
   Layout layout;
 
-  Op optimizer = op::Sgd{};
+  std::vector<Learner> learners{Learner{}};
+  std::vector<Phase> phases{Phase{}};  // of a step, in order; none for a plan that only evaluates
   bool dynamic_loss_scale = false;
   bool evaluates = false;
 
@@ -46,6 +65,8 @@ struct PlanRequest {
   // One per device, or none if they are alike and unbounded. They only steer a pipeline's cuts.
   std::vector<int64_t> capacities;
   std::vector<double> speeds;
+
+  bool trains() const { return !phases.empty(); }
 };
 
 }  // namespace dpdemo

@@ -5,11 +5,11 @@
 #include "core/step_state.h"
 #include "core/units.h"
 
-// The sums lie in one buffer, in the order in which the backward pass completes them:
+// A learner's sums lie in one buffer, in the order in which the backward pass completes them:
 //
-//   | filters, last layer first, in buckets | vectors | running statistics | loss |
+//   | filters, last layer first, in buckets | vectors | running statistics | other statistics | loss |
 //
-// The weights and the optimizer's moments follow the same order.
+// Its weights and its optimizer's moments follow the same order.
 namespace dpdemo {
 namespace {
 
@@ -27,37 +27,42 @@ struct Range {
   int64_t end() const { return first + count; }
 };
 
-class StateBuilder {
- public:
-  StateBuilder(const Graph& graph, const PlanRequest& request, int replica, int first_layer, int end_layer)
-      : graph_(graph),
-        request_(request),
-        first_layer_(first_layer),
-        end_layer_(end_layer),
-        owners_(request.layout.sharded ? request.layout.replicas : 1),
-        owner_(request.layout.sharded ? replica : 0) {}
+View part(const View& flat, const Range& range) {
+  return range.count == 0 ? View{} : flat.slice(range.first, {range.count});
+}
 
-  State build() && {
+View add_buffer(State& state, Use use, const TensorType& type) {
+  if (type.elements() == 0) return {};
+  const int64_t offset = state.buffers.empty() ? 0 : state.buffers.back().offset + state.buffers.back().bytes;
+  state.buffers.push_back(
+      {.use = use, .bytes = round_up(type.bytes(), alignment), .lasting = true, .offset = offset});
+  return {type, static_cast<int>(state.buffers.size()) - 1};
+}
+
+// Lays out one learner's variables on one device.
+class LearnerBuilder {
+ public:
+  // `variables` are indices into the graph's, last layer first.
+  LearnerBuilder(State& state, const Graph& graph, std::vector<int> variables, const Layout& layout, int replica)
+      : state_(state),
+        graph_(graph),
+        variables_(std::move(variables)),
+        owners_(layout.sharded ? layout.replicas : 1),
+        owner_(layout.sharded ? replica : 0) {}
+
+  LearnerState build(const Learner& learner) && {
     arrange();
-    allocate();
+    allocate(learner);
     make_buckets();
     make_update_parts();
     place_variables();
-    make_inbox();
-    state_.workspace = add_buffer(Use::workspace, DType::u8, workspace_bytes());
-    return std::move(state_);
+    return std::move(own_);
   }
 
  private:
-  bool holds(int layer) const { return layer >= first_layer_ && layer < end_layer_; }
-
-  // This stage's variables of one kind, last layer first.
   std::vector<int> variables(Variable::Kind kind) const {
-    std::vector<int> found;
-    for (int index = static_cast<int>(graph_.variables.size()) - 1; index >= 0; --index) {
-      if (graph_.variables[index].kind == kind && holds(graph_.variables[index].layer))
-        found.push_back(index);
-    }
+    std::vector<int> found = variables_;
+    std::erase_if(found, [&](int index) { return graph_.variables[index].kind != kind; });
     return found;
   }
 
@@ -76,167 +81,196 @@ class StateBuilder {
     for (int filter : filters) total += type_of(filter).elements();
     const int64_t bucket_size = std::max(total / wanted_buckets, least_bucket_elements);
     for (int filter : filters) {
+      filter_type_ = type_of(filter).dtype;
       append(filter);
       if (end - filters_.count < bucket_size && filter != filters.back()) continue;
       end = round_up(end, granule * owners_);  // so that it divides into aligned parts
       filter_buckets_.push_back({filters_.count, end - filters_.count});
       filters_.count = end;
     }
-    filter_type_ = type_of(filters.front()).dtype;
 
-    for (int vector : variables(Variable::Kind::vector)) append(vector);
-    vectors_ = {filters_.end(), end - filters_.end()};
-    for (int running : variables(Variable::Kind::running)) append(running);
-    running_ = {vectors_.end(), end - vectors_.end()};
+    const auto append_all = [&](Variable::Kind kind) {
+      const int64_t first = end;
+      std::ranges::for_each(variables(kind), append);
+      return Range{first, end - first};
+    };
+    vectors_ = append_all(Variable::Kind::vector);
+    running_ = append_all(Variable::Kind::running);
+    statistics_ = append_all(Variable::Kind::statistic);
   }
 
-  View add_buffer(Use use, DType type, int64_t elements) {
-    if (elements == 0) return {};
-    const int64_t offset =
-        state_.buffers.empty() ? 0 : state_.buffers.back().offset + state_.buffers.back().bytes;
-    state_.buffers.push_back({.use = use,
-                              .bytes = round_up(elements * size_of(type), alignment),
-                              .lasting = true,
-                              .offset = offset});
-    return {{type, {elements}}, static_cast<int>(state_.buffers.size()) - 1};
-  }
+  View flat(Use use, int64_t elements, DType type = DType::f32) { return add_buffer(state_, use, {type, {elements}}); }
 
-  void allocate() {
-    filter_values_ = add_buffer(Use::weights, filter_type_, filters_.count);
-    if (filter_type_ != DType::f32) master_ = add_buffer(Use::weights, DType::f32, filters_.count / owners_);
-    vector_values_ = add_buffer(Use::weights, DType::f32, vectors_.count);
-    state_.running = add_buffer(Use::weights, DType::f32, running_.count);
+  void allocate(const Learner& learner) {
+    filter_values_ = flat(Use::weights, filters_.count, filter_type_);
+    if (filter_type_ != DType::f32) master_ = flat(Use::weights, filters_.count / owners_);
+    other_values_ = flat(Use::weights, statistics_.end() - filters_.end());
+    if (learner.averaging > 0) average_ = flat(Use::weights, vectors_.end());
 
-    sums_ = add_buffer(Use::gradients, DType::f32, running_.end() + 1);
-    if (state_.running) state_.running_sum = part(sums_, running_);
-    state_.loss = part(sums_, {running_.end(), 1});
+    sums_ = flat(Use::gradients, statistics_.end() + 1);
+    own_.running = values(running_);
+    own_.running_sum = part(sums_, running_);
+    own_.loss = part(sums_, {statistics_.end(), 1});
 
-    for (int i = 0; i < moment_count(request_.optimizer); ++i) {
-      moments_.push_back(add_buffer(Use::optimizer, DType::f32, filters_.count / owners_ + vectors_.count));
+    for (int i = 0; i < moment_count(learner.optimizer); ++i) {
+      moments_.push_back(flat(Use::optimizer, filters_.count / owners_ + vectors_.count));
     }
-    state_.step_state = add_buffer(Use::optimizer, DType::u8, sizeof(StepState));
+    own_.step_state = flat(Use::optimizer, sizeof(StepState), DType::u8);
   }
 
-  static View part(const View& flat, const Range& range) { return flat.slice(range.first, {range.count}); }
+  // What the operators read.
+  View values(const Range& range) const {
+    if (range.first < filters_.end()) return part(filter_values_, range);
+    return part(other_values_, {range.first - filters_.end(), range.count});
+  }
 
   // The small sums are the last to be complete, so they travel with the last bucket. Sharded buckets are
   // scattered rather than reduced, and there they need one of their own.
   void make_buckets() {
     for (const Range& range : filter_buckets_) {
-      state_.buckets.push_back({part(sums_, range), 0, owners_ > 1 ? part(filter_values_, range) : View{}});
+      own_.buckets.push_back({part(sums_, range), owners_ > 1 ? values(range) : View{}});
     }
-    const int64_t first = owners_ > 1 ? filters_.end() : filter_buckets_.back().first;
-    if (owners_ > 1) state_.buckets.emplace_back();
-    state_.buckets.back().sums = part(sums_, {first, sums_.elements() - first});
-    if (holds(static_cast<int>(graph_.layers.size()) - 1)) ++state_.buckets.back().members;  // the loss
+    const bool apart = owners_ > 1 || filter_buckets_.empty();
+    const int64_t first = apart ? filters_.end() : filter_buckets_.back().first;
+    if (apart) own_.buckets.emplace_back();
+    own_.buckets.back().sums = part(sums_, {first, sums_.elements() - first});
   }
 
-  // The filters that this device updates: all, or its part of each bucket.
-  std::vector<Range> owned_ranges() const {
-    if (owners_ == 1) return {filters_};
-    std::vector<Range> owned;
-    for (const Range& bucket : filter_buckets_) {
-      owned.push_back({bucket.first + owner_ * (bucket.count / owners_), bucket.count / owners_});
-    }
-    return owned;
-  }
-
+  // The device updates all filters, or its part of each bucket, and all vectors.
   void make_update_parts() {
-    int64_t packed = 0;  // the master weights and moments have no gaps for what others own
-    const auto add_part = [&](const Range& range, const View& master, const View& working) {
-      UpdatePart update{part(sums_, range), master, {}, working};
-      for (const View& moment : moments_) update.moments.push_back(part(moment, {packed, range.count}));
-      state_.parts.push_back(std::move(update));
-      packed += range.count;
-    };
-    for (const Range& range : owned_ranges()) {
-      const View values = part(filter_values_, range);
-      add_part(range, master_ ? part(master_, {packed, range.count}) : values, master_ ? values : View{});
+    for (const Range& bucket : owners_ > 1 ? filter_buckets_ : std::vector{filters_}) {
+      owned_.push_back({bucket.first + owner_ * (bucket.count / owners_), bucket.count / owners_});
     }
-    if (vector_values_) add_part(vectors_, vector_values_, {});
+    owned_.push_back(vectors_);
+    std::erase_if(owned_, [](const Range& range) { return range.count == 0; });
+
+    int64_t packed = 0;  // the master weights and moments have no gaps for what others own
+    for (const Range& range : owned_) {
+      UpdatePart update{part(sums_, range), values(range)};
+      if (update.master.dtype != DType::f32) {
+        update.working = update.master;
+        update.master = part(master_, {packed, range.count});
+      }
+      for (const View& moment : moments_) update.moments.push_back(part(moment, {packed, range.count}));
+      own_.parts.push_back(std::move(update));
+      packed += range.count;
+    }
+
+    // Every device keeps the whole average. With only a part of the master weights, it follows the working ones.
+    for (const Range& range : {filters_, vectors_}) {
+      if (!average_ || range.count == 0) continue;
+      const bool whole_master = master_ && owners_ == 1 && range.first == 0;
+      own_.averages.push_back({whole_master ? master_ : values(range), part(average_, range)});
+    }
   }
 
   void place_variables() {
-    const std::vector<Range> owned = owned_ranges();
     for (const auto& [index, first] : position_) {
       const Shape& shape = type_of(index).shape;
-      Placement placement{.variable = graph_.variables[index], .sum = sums_.slice(first, shape)};
-      while (placement.bucket + 1 < std::ssize(state_.buckets) &&
-             placement.sum.offset >= state_.buckets[placement.bucket + 1].sums.offset) {
+      const Range range{first, type_of(index).elements()};
+      Placement placement{.variable = graph_.variables[index],
+                          .value = values(range).slice(0, shape),
+                          .moments = std::vector<Placement::Pieces>(moments_.size()),
+                          .sum = sums_.slice(first, shape)};
+      if (placement.variable.averaged) placement.average = average_.slice(first, shape);
+      while (placement.bucket + 1 < std::ssize(own_.buckets) &&
+             placement.sum.offset >= own_.buckets[placement.bucket + 1].sums.offset) {
         ++placement.bucket;
       }
-      ++state_.buckets[placement.bucket].members;
 
-      switch (placement.variable.kind) {
-        case Variable::Kind::filter: placement.value = filter_values_.slice(first, shape); break;
-        case Variable::Kind::vector:
-          placement.value = vector_values_.slice(first - vectors_.first, shape);
-          break;
-        case Variable::Kind::running:
-          placement.value = state_.running.slice(first - running_.first, shape);
-          break;
-      }
-      for (size_t i = 0; master_ && i < owned.size(); ++i) {
-        const int64_t begin = std::max(first, owned[i].first);
-        const int64_t end = std::min(first + placement.value.elements(), owned[i].end());
-        if (begin >= end) continue;
-        placement.master.push_back(
-            {begin - first, state_.parts[i].master.slice(begin - owned[i].first, {end - begin})});
+      for (size_t i = 0; i < owned_.size(); ++i) {
+        const int64_t begin = std::max(first, owned_[i].first);
+        const Range shared{begin - owned_[i].first, std::min(range.end(), owned_[i].end()) - begin};
+        if (shared.count <= 0) continue;
+        const UpdatePart& update = own_.parts[i];
+        if (update.working) placement.master.push_back({begin - first, part(update.master, shared)});
+        for (size_t m = 0; m < moments_.size(); ++m) {
+          placement.moments[m].push_back({begin - first, part(update.moments[m], shared)});
+        }
       }
       state_.placements.emplace(index, std::move(placement));
     }
   }
 
-  bool reads(TensorId tensor) const {
-    return std::ranges::any_of(graph_.nodes, [&](const Node& node) {
-      return holds(node.layer) && std::ranges::find(node.in, tensor) != node.in.end();
-    });
-  }
-
-  void make_inbox() {
-    if (!reads(graph_.pixels) && !reads(graph_.labels) && !reads(graph_.keys)) return;
-    const auto room = [&](TensorId tensor) { return round_up(graph_.tensors[tensor].bytes(), alignment); };
-    Inbox& inbox = state_.inbox;
-    inbox.labels_offset = room(graph_.keys);
-    inbox.pixels_offset = inbox.labels_offset + room(graph_.labels);
-    inbox.bytes = inbox.pixels_offset + (reads(graph_.pixels) ? room(graph_.pixels) : 0);
-    state_.inbox_view = add_buffer(Use::activations, DType::u8, inbox.bytes);
-  }
-
-  // The CPU back end rearranges a filter, and widens 16-bit images one or more at a time. The budget does
-  // not depend on the batch.
-  int64_t workspace_bytes() const {
-    if (request_.workspace_bytes > 0) return request_.workspace_bytes;
-    int64_t most = 0;
-    for (const Node& node : graph_.nodes) {
-      if (!holds(node.layer) || !std::holds_alternative<op::Conv>(node.op)) continue;
-      const int64_t images = graph_.tensors[node.in[0]].elements() + graph_.tensors[node.out[0]].elements();
-      most = std::max(most, 3 * graph_.tensors[node.in[1]].elements() + images / graph_.workload.images);
-    }
-    return 16 * MiB + most * size_of(DType::f32);
-  }
-
+  State& state_;
   const Graph& graph_;
-  const PlanRequest& request_;
-  int first_layer_;
-  int end_layer_;
+  std::vector<int> variables_;
   int owners_;  // among whom the filters' updates are divided
   int owner_;
 
   std::map<int, int64_t> position_;
-  Range filters_, vectors_, running_;
+  Range filters_, vectors_, running_, statistics_;
   std::vector<Range> filter_buckets_;
+  std::vector<Range> owned_;
   DType filter_type_ = DType::f32;
-  View filter_values_, master_, vector_values_, sums_;
+  View filter_values_, master_, other_values_, average_, sums_;
   std::vector<View> moments_;
-  State state_;
+  LearnerState own_;
 };
+
+// It has no sum and no moments. A run that trains keeps its fp32 original too, to save it as it came.
+void place_frozen(State& state, const Graph& graph, int index, bool trains) {
+  const TensorType& type = graph.tensors[graph.variables[index].value];
+  Placement placement{graph.variables[index], add_buffer(state, Use::weights, type)};
+  if (trains && type.dtype != DType::f32) {
+    placement.master.push_back({0, add_buffer(state, Use::weights, {DType::f32, {type.elements()}})});
+  }
+  state.placements.emplace(index, std::move(placement));
+}
+
+void make_inbox(State& state, const std::vector<const StagedGraph*>& graphs, int stage) {
+  const auto read = [&](TensorId Graph::*input) {
+    return std::ranges::any_of(graphs, [&](const StagedGraph* one) { return one->reads(stage, one->graph.*input); });
+  };
+  if (!read(&Graph::pixels) && !read(&Graph::labels) && !read(&Graph::keys)) return;
+  const Graph& graph = graphs[0]->graph;
+  const auto room = [&](TensorId tensor) { return round_up(graph.tensors[tensor].bytes(), alignment); };
+  Inbox& inbox = state.inbox;
+  inbox.labels_offset = room(graph.keys);
+  inbox.pixels_offset = inbox.labels_offset + room(graph.labels);
+  inbox.bytes = inbox.pixels_offset + (read(&Graph::pixels) ? room(graph.pixels) : 0);
+  if (graph.workload.training) state.inbox_view = add_buffer(state, Use::activations, {DType::u8, {inbox.bytes}});
+}
+
+// The CPU back end rearranges a filter, and widens 16-bit images one or more at a time. The budget does not
+// depend on the batch.
+int64_t cpu_workspace_bytes(const Graph& graph, const Cuts& cuts, int stage) {
+  int64_t most = 0;
+  for (const Node& node : graph.nodes) {
+    const bool convolves = std::holds_alternative<op::Conv>(node.op) ||
+                           std::holds_alternative<op::ConvInputGrad>(node.op) ||
+                           std::holds_alternative<op::QuantizedConv>(node.op);
+    if (!convolves || stage_of(cuts, node.layer) != stage) continue;
+    const TensorType& x = graph.tensors[node.in[0]];
+    const int64_t images = x.elements() + graph.tensors[node.out[0]].elements();
+    most = std::max(most, 3 * graph.tensors[node.in[1]].elements() + images / x.shape[0]);
+  }
+  return 16 * MiB + most * size_of(DType::f32);
+}
 
 }  // namespace
 
-State lay_out_state(const Graph& graph, const PlanRequest& request, int replica, int first_layer,
-                    int end_layer) {
-  return StateBuilder(graph, request, replica, first_layer, end_layer).build();
+State lay_out_state(const std::vector<const StagedGraph*>& graphs, const PlanRequest& request, const Cuts& cuts,
+                    int replica, int stage) {
+  const Graph& graph = graphs[0]->graph;
+  State state;
+  std::vector<std::vector<int>> learned(request.learners.size());
+  for (int index = static_cast<int>(graph.variables.size()) - 1; index >= 0; --index) {
+    const Variable& variable = graph.variables[index];
+    if (stage_of(cuts, variable.layer) != stage) continue;
+    if (variable.learner == Variable::frozen || !request.trains()) {
+      place_frozen(state, graph, index, request.trains());
+    } else {
+      learned.at(variable.learner).push_back(index);
+    }
+  }
+  for (size_t i = 0; i < learned.size() && request.trains(); ++i) {
+    state.learners.push_back(LearnerBuilder(state, graph, learned[i], request.layout, replica).build(request.learners[i]));
+  }
+  make_inbox(state, graphs, stage);
+  const int64_t workspace = request.workspace_bytes > 0 ? request.workspace_bytes : cpu_workspace_bytes(graph, cuts, stage);
+  state.workspace = add_buffer(state, Use::workspace, {DType::u8, {workspace}});
+  return state;
 }
 
 int moment_count(const Op& optimizer) {

@@ -6,6 +6,7 @@
 #include "graph/graph.h"
 #include "plan/program.h"
 #include "plan/request.h"
+#include "plan/staged_graph.h"
 
 namespace dpdemo {
 
@@ -16,18 +17,20 @@ struct Placement {
     int64_t first = 0;
     View view;
   };
+  using Pieces = std::vector<Piece>;  // one with all of them, unless the replicas are sharded
 
   Variable variable;
   View value;                 // what the operators read
-  std::vector<Piece> master;  // if that has 16 bits: the fp32 original, or this replica's parts of it
-  View sum;                   // where the step adds up the variable's changes
+  Pieces master;  // if that has 16 bits: the fp32 original
+  std::vector<Pieces> moments;  // of a parameter's optimizer
+  View average;  // f32, if the variable is averaged
+  View sum;                   // where the step adds up the variable's changes; absent if it is frozen
   int bucket = 0;
 };
 
 // Sums that cross the link in one collective, as soon as the last of them is complete.
 struct Bucket {
   View sums;
-  int members = 0;
   View weights;  // if sharded: these sums' weights, to be gathered after the update
 };
 
@@ -48,27 +51,39 @@ struct Inbox {
   bool has_pixels() const { return bytes > pixels_offset; }
 };
 
-// A device's lasting memory. Like things lie end to end in flat buffers, so that one collective or one
+// One learner's part of a device. Like things lie end to end in flat buffers, so that one collective or one
 // kernel covers many tensors.
-struct State {
-  std::vector<Buffer> buffers;
-  std::map<int, Placement> placements;  // by index in Graph::variables; only this stage's
+struct LearnerState {
+  struct Average {
+    View target;
+    View average;
+  };
+
   std::vector<Bucket> buckets;
   std::vector<UpdatePart> parts;
-
+  std::vector<Average> averages;
   View running;      // all batch norms' running statistics
   View running_sum;  // what this step moves them towards
   View loss;
   View step_state;
-  View workspace;
-  Inbox inbox;
-  View inbox_view;  // absent on a stage that reads no part of a sample
+
+  // One f32 field of the StepState.
+  View field(size_t offset) const { return {{DType::f32, {1}}, step_state.buffer, static_cast<int64_t>(offset)}; }
 };
 
-// For the device of `replica` that holds the layers from first_layer up to end_layer. `graph` is for its
-// largest micro-batch.
-State lay_out_state(const Graph& graph, const PlanRequest& request, int replica, int first_layer,
-                    int end_layer);
+// A device's lasting memory.
+struct State {
+  std::vector<Buffer> buffers;
+  std::map<int, Placement> placements;  // by index in Graph::variables; only this stage's
+  std::vector<LearnerState> learners;  // all of them, also on a stage that has none of one's variables
+  View workspace;
+  Inbox inbox;
+  View inbox_view;  // for training; absent on a stage that reads no part of a sample
+};
+
+// `graphs` are those of all phases, for the replica's largest micro-batch.
+State lay_out_state(const std::vector<const StagedGraph*>& graphs, const PlanRequest& request, const Cuts& cuts,
+                    int replica, int stage);
 
 // How many values the optimizer keeps for each parameter.
 int moment_count(const Op& optimizer);

@@ -5,11 +5,8 @@
 
 namespace dpdemo {
 
-// One of StepState's floats, by its offset.
-View field_of(const State& state, size_t offset);
-
-// Ends a step whose sums are complete: the overflow check, the optimizer, the running statistics, and the
-// report to the host.
-void write_update(ProgramWriter& writer, const Seat& seat);
+// Ends a phase, once its learner's sums are complete: the overflow check, the optimizer, the statistics and the
+// averages. `graph` is the phase's.
+void write_update(ProgramWriter& writer, const Seat& seat, const Phase& phase, const Graph& graph);
 
 }  // namespace dpdemo

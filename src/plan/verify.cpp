@@ -184,15 +184,16 @@ void check_calls(std::vector<LinkCalls> ranks) {
 }  // namespace
 
 void verify(const Plan& plan) {
-  std::vector<LinkCalls> step(plan.devices.size());
+  // Not every step has every phase, so each must be complete in itself.
+  std::vector phases(plan.phases.size(), std::vector<LinkCalls>(plan.devices.size()));
   std::vector<LinkCalls> evaluation(plan.devices.size());
   for (int rank = 0; rank < std::ssize(plan.devices); ++rank) {
     const DevicePlan& device = plan.devices[rank];
     for (const Program* program : device.programs()) ProgramCheck(*program, rank, device.arena_bytes).run();
-    for (const Repeat& repeat : device.step) step[rank].add(repeat.program, repeat.times);
+    for (const Repeat& repeat : device.step) phases.at(repeat.phase)[rank].add(repeat.program, repeat.times);
     evaluation[rank].add(device.evaluate, 1);
   }
-  check_calls(std::move(step));
+  for (std::vector<LinkCalls>& phase : phases) check_calls(std::move(phase));
   check_calls(std::move(evaluation));
 }
 

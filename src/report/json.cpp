@@ -37,6 +37,11 @@ Json overview_json(const Overview& overview, const char* basis) {
             {"precision", overview.precision},
             {"batch", overview.batch},
             {"parameters", overview.parameters}};
+  if (overview.frozen_parameters > 0) json["frozen_parameters"] = overview.frozen_parameters;
+  if (overview.generator_parameters > 0) {
+    json["generator_parameters"] = overview.generator_parameters;
+    json["discriminator_parameters"] = overview.discriminator_parameters;
+  }
   if (overview.stages > 1) {
     json["schedule"] = overview.schedule;
     json["ideal_idle_share"] = overview.ideal_idle_share;
@@ -105,6 +110,7 @@ std::string train_json(const TrainResult& result) {
   json["skipped_steps"] = result.skipped_steps;
   json["loss_scale"] = or_null(result.loss_scale);
   json["loss"] = result.loss;
+  for (const auto& [name, loss] : result.phase_losses) json[name + "_loss"] = loss;
   json["accuracy"] = result.evaluations.empty() ? Json() : Json(result.evaluations.back().accuracy);
   json["evaluated"] = result.evaluations.empty() ? 0 : result.evaluations.back().images;
   json["evaluations"] = Json::array();

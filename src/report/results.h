@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -40,6 +41,9 @@ struct Overview {
   std::string model;
   std::string precision;
   int64_t parameters = 0;
+  int64_t frozen_parameters = 0;
+  int64_t generator_parameters = 0;  // both 0 for a classifier
+  int64_t discriminator_parameters = 0;
   int64_t batch = 0;
 
   std::string data;
@@ -91,6 +95,7 @@ struct TrainResult {
   int64_t skipped_steps = 0;
   std::optional<double> loss_scale;
   double loss = 0;
+  std::map<std::string, float> phase_losses;  // a GAN's latest, by name
   std::vector<AccuracyAt> evaluations;
   std::optional<double> images_per_second;  // none under emulation
   Speedup speedup;

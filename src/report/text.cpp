@@ -131,13 +131,20 @@ std::string ceiling_text(const Ceiling& ceiling) {
          memory_text(ceiling.overview, {}) + curve_text(ceiling);
 }
 
+std::string parameters_text(const Overview& overview) {
+  if (overview.generator_parameters > 0) {
+    return fmt::format("{} + {} parameters", format_count(overview.generator_parameters), format_count(overview.discriminator_parameters));
+  }
+  const int64_t frozen = overview.frozen_parameters;
+  return format_count(overview.parameters) + " parameters" + (frozen > 0 ? ", " + format_count(frozen) + " frozen" : "");
+}
+
 }  // namespace
 
 std::string header_text(const Overview& overview, const std::vector<Row>& more) {
   std::string text =
-      fmt::format("{} ({} parameters) on {} ({} images of {}, {} classes)\n", overview.model,
-                  format_count(overview.parameters), overview.data, format_count(overview.training_images),
-                  overview.image_shape, overview.classes.size());
+      fmt::format("{} ({}) on {} ({} images of {}{})\n", overview.model, parameters_text(overview), overview.data, format_count(overview.training_images),
+                  overview.image_shape, overview.classes.empty() ? "" : fmt::format(", {} classes", overview.classes.size()));
   for (const std::string& note : overview.notes) text += note + "\n";
   std::vector<Row> rows{{"devices", devices_text(overview)}};
   for (const std::string& pair : overview.wiring) rows.push_back({"wiring", pair});
@@ -162,6 +169,9 @@ std::string summary_text(const TrainResult& result) {
                                             format_count(last.images))});
   }
   rows.push_back({"loss", fmt::format("{:.4f} at step {}", result.loss, format_count(result.steps))});
+  std::vector<std::string> losses;
+  for (const auto& [name, loss] : result.phase_losses) losses.push_back(fmt::format("{} {:.4g}", name, loss));
+  if (!losses.empty()) rows.push_back({"latest losses", fmt::format("{}", fmt::join(losses, ", "))});
   if (result.loss_scale) {
     rows.push_back({"loss scale", fmt::format("{}; {} step(s) overflowed and were skipped",
                                               *result.loss_scale, result.skipped_steps)});

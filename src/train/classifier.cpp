@@ -1,47 +1,17 @@
 #include "train/classifier.h"
 
-#include "core/error.h"
+#include "graph/freeze.h"
 #include "graph/fuse.h"
 #include "graph/gradient.h"
 
 namespace dpdemo {
-namespace {
-
-op::DecodeImages decoder(Normalization normalization, int channels) {
-  op::DecodeImages decode;
-  decode.scale.fill(1 / 127.5F);
-  decode.shift.fill(-1);
-  if (normalization == Normalization::unit) return decode;
-
-  if (channels != 3) {
-    fail(Failure::input,
-         "--normalize imagenet is for colour images, and these have {} channel(s). Use --normalize unit.",
-         channels);
-  }
-  constexpr std::array mean{0.485F, 0.456F, 0.406F};
-  constexpr std::array deviation{0.229F, 0.224F, 0.225F};
-  for (int c = 0; c < 3; ++c) {
-    decode.scale[c] = 1 / (255 * deviation[c]);
-    decode.shift[c] = -mean[c] / deviation[c];
-  }
-  return decode;
-}
-
-}  // namespace
 
 Graph Classifier::operator()(const Workload& workload) const {
-  Graph graph{workload};
-  graph.pixels = graph.add_tensor({DType::u8, {workload.images, shape.height, shape.width, shape.channels}});
-  graph.labels = graph.add_tensor({DType::i32, {workload.images}});
-  graph.keys = graph.add_tensor({DType::u64, {workload.images}});
-  graph.loss_scale = graph.add_tensor({DType::f32, {1}});
+  Graph graph = with_inputs(workload, shape);
+  const Tensor logits = model.network(Scope(), input_images(graph, normalization, activation_type(precision)), classes);
+  graph.result = (workload.training ? cross_entropy(logits, {&graph, graph.labels}) : cast(logits, DType::f32)).id;
 
-  const Tensor images = decode_images({&graph, graph.pixels}, decoder(normalization, shape.channels),
-                                      activation_type(precision));
-  const Tensor logits = model.network(Scope(), images, classes);
-  graph.result =
-      (workload.training ? cross_entropy(logits, {&graph, graph.labels}) : cast(logits, DType::f32)).id;
-
+  freeze(graph, frozen);
   fuse(graph);
   if (workload.training) differentiate(graph);
   return graph;

@@ -1,12 +1,9 @@
 #pragma once
 
-#include "data/dataset.h"
-#include "graph/graph.h"
 #include "models/models.h"
+#include "train/inputs.h"
 
 namespace dpdemo {
-
-enum class Normalization { unit, imagenet };
 
 // The recipe for training a network to name the class of an image.
 struct Classifier {
@@ -15,6 +12,7 @@ struct Classifier {
   int classes = 0;
   Normalization normalization = Normalization::unit;
   Precision precision = Precision::fp32;
+  std::vector<std::string> frozen;  // see graph/freeze.h
 
   // For training: from pixels to the loss, and back to every parameter's gradient. Otherwise: to the logits.
   Graph operator()(const Workload& workload) const;

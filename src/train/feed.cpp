@@ -8,28 +8,38 @@ std::span<T> field(std::span<std::byte> inbox, int64_t offset, int64_t count) {
   return {reinterpret_cast<T*>(inbox.data() + offset), static_cast<size_t>(count)};
 }
 
-}  // namespace
-
-void Feed::fill_training(std::span<std::byte> inbox) {
-  const Inbox& layout = device_.state.inbox;
-  const int64_t per_step = device_.shard.micro_batches();
-  const int64_t step = handed_out_ / per_step;
-  const Slice slice = device_.shard.slice(handed_out_++ % per_step);
-
-  const int64_t pixels = slice.images * data_.shape.bytes();
-  if (!layout.has_pixels()) unwanted_pixels_.resize(pixels);
-  sampler_.read(
-      step * batch_ + slice.first,
-      {layout.has_pixels() ? field<uint8_t>(inbox, layout.pixels_offset, pixels) : unwanted_pixels_,
-       field<int32_t>(inbox, layout.labels_offset, slice.images), field<uint64_t>(inbox, 0, slice.images)});
+// A CPU device's threads share its cores. A GPU's rank has its part of the host's.
+int decoding_threads(const Job& job) {
+  const size_t cores = job.cuda ? std::thread::hardware_concurrency() / job.devices.size() : job.devices[0].cores.size();
+  return static_cast<int>(std::clamp<size_t>(cores, 1, 16));
 }
 
-void Feed::fill_test(std::span<std::byte> inbox, const Slice& slice) const {
-  const int64_t bytes = data_.shape.bytes();
-  for (int64_t i = 0; i < slice.images; ++i) {
-    data_.test->read(slice.first + i,
-                     field<uint8_t>(inbox, device_.state.inbox.pixels_offset + i * bytes, bytes));
-  }
+}  // namespace
+
+Feed::Feed(const Job& job, const DevicePlan& device, int64_t steps_done)
+    : job_(job), device_(device), filled_{steps_done}, sampler_(job.data, job.seed, job.shuffle, job.augment) {}
+
+Feed::Request Feed::next(Cursor& cursor) const {
+  const std::vector<Phase>& phases = job_.plan.phases;
+  const Slice slice = device_.shard.slice(cursor.micro_batch);
+  const Request request{cursor.steps_done * job_.plan.graph.workload.batch + slice.first, slice.images,
+                        phases[cursor.phase].reads_pixels && device_.state.inbox.has_pixels()};
+  if (++cursor.micro_batch < device_.shard.micro_batches()) return request;
+  cursor.micro_batch = 0;
+  do {
+    if (++cursor.phase == phases.size()) cursor = {cursor.steps_done + 1};
+  } while (!phases[cursor.phase].due(cursor.steps_done));
+  return request;
+}
+
+void Feed::fill(std::span<std::byte> inbox) {
+  const Inbox& layout = device_.state.inbox;
+  const Request request = next(filled_);
+  const int64_t pixels = request.images * job_.data.shape.bytes();
+  if (!request.pixels) unwanted_pixels_.resize(pixels);
+  sampler_.read(request.position,
+      {request.pixels ? field<uint8_t>(inbox, layout.pixels_offset, pixels) : unwanted_pixels_,
+       field<int32_t>(inbox, layout.labels_offset, request.images), field<uint64_t>(inbox, 0, request.images)});
 }
 
 }  // namespace dpdemo

@@ -1,30 +1,37 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
-#include "data/sampler.h"
-#include "plan/plan.h"
+#include "data/prefetcher.h"
+#include "train/job.h"
 
 namespace dpdemo {
 
-// Hands a device its micro-batches, one after another, from the stream that all ranks share.
+// Hands a device its micro-batches, one after another, from the stream that all ranks share. Each phase of a
+// step gets the same samples.
 class Feed {
  public:
-  Feed(const Dataset& data, Sampler sampler, const DevicePlan& device, int64_t batch)
-      : data_(data), sampler_(std::move(sampler)), device_(device), batch_(batch) {}
+  // It starts with the step after `steps_done`.
+  Feed(const Job& job, const DevicePlan& device, int64_t steps_done);
 
   // `inbox` is the host's copy of the device's.
-  void fill_training(std::span<std::byte> inbox);
-  void fill_test(std::span<std::byte> inbox, const Slice& slice) const;
+  void fill(std::span<std::byte> inbox);
 
  private:
-  const Dataset& data_;
-  Sampler sampler_;
+  struct Cursor {
+    int64_t steps_done = 0;
+    size_t phase = 0;
+    int64_t micro_batch = 0;
+  };
+
+  // The samples at the cursor, which then moves on.
+  SampleRequest next(Cursor& cursor) const;
+
+  const Job& job_;
   const DevicePlan& device_;
-  int64_t batch_;
-  int64_t handed_out_ = 0;
-  std::vector<uint8_t> unwanted_pixels_;  // on a stage that needs only the labels or keys
+  Cursor filled_;
+  Cursor requested_;  // runs ahead
+  Prefetcher prefetcher_;
 };
 
 }  // namespace dpdemo

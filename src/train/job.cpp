@@ -18,7 +18,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamTimes, compute, link, input)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceUsage, peak_bytes, peak_source, throttled)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evaluation, step, correct, images)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, timed_steps, seconds, times, usage, route, skipped_steps,
-                                   loss_scale, loss, evaluations)
+                                   loss_scale, loss, phase_losses, evaluations)
 
 namespace {
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "plan/plan.h"
 #include "runtime/backend.h"
 #include "runtime/executor.h"
+#include "train/picture.h"
 #include "train/rate.h"
 
 namespace dpdemo {
@@ -19,7 +21,10 @@ namespace dpdemo {
 struct StepRecord {
   int64_t step = 0;  // counted from 1
   float loss = 0;    // the batch's mean, before the update
-  StepState state;
+  StepState state;  // both of the first phase
+  bool skipped = false;  // whether an update overflowed
+  std::vector<std::optional<float>> losses;  // by phase, for those that updated in this step
+  std::optional<float> gauge;
 };
 
 struct Evaluation {
@@ -37,6 +42,7 @@ class Observer {
   virtual void started(const std::string& route) = 0;
   virtual void stepped(const StepRecord& record) = 0;
   virtual void evaluated(const Evaluation& evaluation) = 0;
+  virtual void sampled(int64_t step, const Picture& grid) = 0;
 };
 
 // A training run with everything decided.
@@ -49,6 +55,7 @@ struct Job {
 
   int64_t steps = 1;
   double time_limit = 0;  // if not 0, a run on one device ends early once it has timed this many seconds
+  int64_t sample_every = 0;  // steps between a GAN's sample grids; 0 for a classifier
   RateSchedule schedule = RateSchedule::constant;
   double rate = 0;
   float loss_scale = 1;
@@ -75,6 +82,7 @@ struct RankResult {
   int64_t skipped_steps = 0;
   float loss_scale = 1;
   float loss = 0;  // known only to a last stage
+  std::map<std::string, float> phase_losses;  // the latest of each named phase
   std::vector<Evaluation> evaluations;
 };
 
@@ -83,6 +91,9 @@ struct JobResult {
   int lead = 0;  // the rank that knows the loss
   double images_per_second = 0;
 };
+
+// The rank that reports progress: the first replica's last stage.
+inline int lead_rank(const Plan& plan) { return plan.devices.back().stage; }
 
 // Starts one process per device and waits for them.
 JobResult run_job(const Job& job);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "core/error.h"
+#include "train/evaluation.h"
 #include "train/weights.h"
 
 namespace dpdemo {
@@ -13,7 +15,10 @@ namespace {
 // The first steps touch fresh memory and fill caches, so they are not timed.
 int64_t warm_up_steps(const Job& job) { return std::min<int64_t>(job.time_limit > 0 ? 1 : 3, job.steps / 2); }
 
-// How many steps in a row may overflow at the lowest loss scale.
+// Steps differ where some phases are not part of each. This many in a row have them in the right proportion.
+int64_t cycle_length(const Plan& plan) { return std::ranges::max(plan.phases, {}, &Phase::every).every; }
+
+// How many updates in a row may overflow at the lowest loss scale.
 constexpr int patience = 10;
 
 template <class T>
@@ -32,16 +37,14 @@ double seconds_since(std::chrono::steady_clock::time_point start) {
 
 }  // namespace
 
-int lead_rank(const Plan& plan) { return plan.devices.back().stage; }
-
 Trainer::Trainer(const Job& job, Device& device, Link& host)
     : job_(job),
       plan_(job.plan.devices[host.rank()]),
       device_(device),
       host_(host),
       executor_(device, plan_),
-      feed_(job.data, Sampler(job.data, job.seed, job.shuffle, job.augment), plan_,
-            job.plan.graph.workload.batch) {}
+      feed_(job, plan_, 0),
+      hopeless_updates_(job.plan.learners.size()) {}
 
 RankResult Trainer::run(const std::filesystem::path& weights) {
   start();
@@ -51,7 +54,7 @@ RankResult Trainer::run(const std::filesystem::path& weights) {
     launch_step(++done);
 
     const bool timing = done > warm_up;
-    const bool out_of_time = timing && job_.time_limit > 0 && seconds_since(clock_start_) > job_.time_limit;
+    const bool out_of_time = timing && job_.time_limit > 0 && (done - warm_up) % cycle_length(job_.plan) == 0 && seconds_since(clock_start_) > job_.time_limit;
     if (done < job_.steps && !out_of_time && !evaluates_after(done)) continue;
     if (timing) stop_clock(done);
     if (out_of_time) break;
@@ -69,7 +72,9 @@ RankResult Trainer::run(const std::filesystem::path& weights) {
 void Trainer::start() {
   load_weights(executor_, plan_.state, job_.init, job_.seed);
   const StepState state{.loss_scale = job_.loss_scale};
-  executor_.write(plan_.state.step_state, std::as_bytes(std::span(&state, 1)));
+  for (const LearnerState& learner : plan_.state.learners) {
+ executor_.write(learner.step_state, std::as_bytes(std::span(&state, 1)));
+}
 
   executor_.connect(host_, job_.plan.groups);
   result_.route = device_.route();
@@ -77,43 +82,68 @@ void Trainer::start() {
     observer_ = job_.observer();
     observer_->started(result_.route);
   }
-  executor_.run(plan_.prime, [&](Port /*port*/, std::span<std::byte> inbox) { feed_.fill_training(inbox); });
+  executor_.run(plan_.prime, [&](Port /*port*/, std::span<std::byte> inbox) { feed_.fill(inbox); });
 }
 
 void Trainer::launch_step(int64_t step) {
-  const auto fill = [&](Port port, std::span<std::byte> bytes) {
-    if (port == Port::samples) return feed_.fill_training(bytes);
-    store(bytes, static_cast<float>(learning_rate(job_.schedule, job_.rate, step - 1, job_.steps)));
-  };
-  // The loss, on a last stage, comes before the state.
-  const auto collect = [this, record = StepRecord{step}](Port port, std::span<std::byte> bytes) mutable {
-    if (port == Port::loss) return fetch(bytes, record.loss);
-    fetch(bytes, record.state);
-    finish_step(record);
-  };
+  const std::vector<Phase>& phases = job_.plan.phases;
+  const double rate = learning_rate(job_.schedule, job_.rate, step - 1, job_.steps);
+  int last_phase = static_cast<int>(phases.size()) - 1;
+  while (!phases[last_phase].due(step - 1)) --last_phase;
+
   for (const Repeat& repeat : plan_.step) {
+    const Phase& phase = phases[repeat.phase];
+    if (!phase.due(step - 1)) continue;
+    const auto fill = [&](Port port, std::span<std::byte> bytes) {
+      if (port == Port::samples) return feed_.fill(bytes);
+      store(bytes, static_cast<float>(rate * job_.plan.learners[phase.learner].rate_factor));
+    };
+    // The state comes last.
+    const auto collect = [this, step, last_phase, index = repeat.phase](Port port, std::span<std::byte> bytes) {
+      if (port == Port::loss) return fetch(bytes, phase_loss_);
+      if (port == Port::gauge) return fetch(bytes, record_.gauge.emplace());
+      StepState state;
+      fetch(bytes, state);
+      record_.step = step;
+      finish_update(index, state);
+      if (index == last_phase) finish_step(std::exchange(record_, {}));
+    };
     for (int64_t time = 0; time < repeat.times; ++time) executor_.run(repeat.program, fill, collect);
   }
 }
 
+void Trainer::finish_update(int phase, const StepState& state) {
+  const Phase& own = job_.plan.phases[phase];
+  const float loss = phase_loss_ / static_cast<float>(own.every);  // a lazy penalty counts that many times
+  const bool skipped = state.overflow != 0;
+  if (phase == 0) {
+    record_.loss = loss;
+    record_.state = state;
+  }
+  record_.skipped = record_.skipped || skipped;
+  record_.losses.resize(job_.plan.phases.size());
+  record_.losses[phase] = loss;
+  if (!own.name.empty()) result_.phase_losses[own.name] = loss;
+  int& hopeless = hopeless_updates_[own.learner];
+  hopeless = skipped && state.loss_scale <= 1 ? hopeless + 1 : 0;
+}
+
 void Trainer::finish_step(const StepRecord& record) {
   if (observer_) observer_->stepped(record);
-  const bool skipped = record.state.overflow != 0;
-  result_.skipped_steps += skipped ? 1 : 0;
+  result_.skipped_steps += record.skipped ? 1 : 0;
   result_.loss = record.loss;
   result_.loss_scale = record.state.loss_scale;
 
-  hopeless_steps_ = skipped && record.state.loss_scale <= 1 ? hopeless_steps_ + 1 : 0;
   if (host_.rank() == lead_rank(job_.plan)) {
-    if (hopeless_steps_ == patience) {
+    if (std::ranges::max(hopeless_updates_) >= patience) {
       fail(Failure::diverged,
            "training diverged: fp16 still overflows at a loss scale of 1, at step {}. Lower --lr, or use "
            "--precision bf16 or fp32.",
            record.step);
     }
-    if (!job_.dynamic_loss_scale && !std::isfinite(record.loss)) {
-      fail(Failure::diverged, "training diverged: the loss is {} at step {}. Lower --lr.", record.loss,
-           record.step);
+    for (const std::optional<float>& loss : record.losses) {
+      if (job_.dynamic_loss_scale || std::isfinite(loss.value_or(0))) continue;
+      fail(Failure::diverged, "training diverged: the loss is {} at step {}. Lower --lr.", loss.value_or(0), record.step);
     }
   }
 
@@ -127,48 +157,21 @@ void Trainer::finish_step(const StepRecord& record) {
 // After the last step, and after each one that completes an epoch, unless epochs are very short.
 bool Trainer::evaluates_after(int64_t step) const {
   if (plan_.evaluate.instructions.empty()) return false;
+  if (job_.sample_every > 0) return step == job_.steps || step % job_.sample_every == 0;
   const int64_t batch = job_.plan.graph.workload.batch;
   const int64_t period = std::max(job_.data.train->size(), 100 * batch);
   return step == job_.steps || step * batch / period > (step - 1) * batch / period;
 }
 
-// Each replica takes a stretch of the test set, in proportion to its part of the batch. Its last run is
-// padded with whatever the inbox held, and the padding's logits are not counted.
 void Trainer::evaluate(int64_t step) {
-  const Images& test = *job_.data.test;
-  int64_t images_before = 0;
-  for (int rank : plan_.replicas)
-    images_before += rank < host_.rank() ? job_.plan.devices[rank].shard.images() : 0;
-  const auto position = [&](int64_t images) { return test.size() * images / job_.plan.graph.workload.batch; };
-  const int64_t end = position(images_before + plan_.shard.images());
-
-  std::vector<Evaluation> counts(host_.size());
-  Evaluation& own = counts[host_.rank()];
-  const int64_t classes = std::ssize(job_.data.classes);
-  for (int64_t first = position(images_before); first < end; first += plan_.shard.largest()) {
-    const Slice slice{first, std::min(plan_.shard.largest(), end - first)};
-    const auto count = [&, slice](Port /*port*/, std::span<std::byte> bytes) {
-      const auto* logits = reinterpret_cast<const float*>(bytes.data());
-      for (int64_t i = 0; i < slice.images; ++i, logits += classes) {
-        const float* best = std::max_element(logits, logits + classes);
-        own.correct += best - logits == test.label(slice.first + i) && std::isfinite(*best) ? 1 : 0;
-        ++own.images;
-      }
-    };
-    executor_.run(
-        plan_.evaluate, [&](Port /*port*/, std::span<std::byte> inbox) { feed_.fill_test(inbox, slice); },
-        count);
+  if (job_.sample_every > 0) {
+    const Picture grid = sample_grid(job_, executor_, host_);
+    if (observer_) observer_->sampled(step, grid);
+    return;
   }
-  executor_.drain();
-
-  host_.all_gather(reinterpret_cast<std::byte*>(counts.data()), sizeof(Evaluation), host_.everyone());
-  Evaluation total{step};
-  for (const Evaluation& part : counts) {
-    total.correct += part.correct;
-    total.images += part.images;
-  }
-  result_.evaluations.push_back(total);
-  if (observer_) observer_->evaluated(total);
+  Evaluation& evaluation = result_.evaluations.emplace_back(test_accuracy(job_, executor_, host_));
+  evaluation.step = step;
+  if (observer_) observer_->evaluated(evaluation);
 }
 
 // The clock runs between two moments at which the device is idle, so it counts whole steps exactly.

@@ -7,9 +7,6 @@
 
 namespace dpdemo {
 
-// The rank that reports progress: the first replica's last stage.
-int lead_rank(const Plan& plan);
-
 // The training loop of one rank. It is the same in every mode, since the modes are all in the plan.
 class Trainer {
  public:
@@ -22,6 +19,7 @@ class Trainer {
 
   void start();
   void launch_step(int64_t step);
+  void finish_update(int phase, const StepState& state);
   void finish_step(const StepRecord& record);
   bool evaluates_after(int64_t step) const;
   void evaluate(int64_t step);
@@ -38,7 +36,9 @@ class Trainer {
   std::unique_ptr<Observer> observer_;
 
   RankResult result_;
-  int hopeless_steps_ = 0;
+  StepRecord record_;  // of the step that is being collected
+  float phase_loss_ = 0;
+  std::vector<int> hopeless_updates_;  // in a row, by learner
   Clock::time_point clock_start_;
   int64_t clock_start_step_ = 0;
   Clock::time_point usage_read_;

@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 #include <optional>
 
 #include "core/error.h"
@@ -20,10 +22,13 @@ std::vector<std::string> file_names(const Variable& variable) {
   return {variable.name + ".running_mean", variable.name + ".running_var"};
 }
 
+std::string average_name(const Variable& variable) { return "average." + variable.name; }
+
 std::vector<StoredTensor> file_tensors(const Graph& graph) {
   std::vector<StoredTensor> tensors;
   for (const Variable& variable : graph.variables) {
     for (const std::string& name : file_names(variable)) tensors.push_back({name, variable.file_shape});
+    if (variable.averaged) tensors.push_back({average_name(variable), variable.file_shape});
   }
   return tensors;
 }
@@ -46,6 +51,12 @@ void reorder(std::vector<float>& values, const Shape& shape, Order order) {
   }
 }
 
+// Box and Muller's.
+float normal_draw(uint64_t key, uint64_t index) {
+  const float radius = std::sqrt(-2 * std::log(1 - random_uniform(key, 2 * index)));
+  return radius * std::cos(2 * std::numbers::pi_v<float> * random_uniform(key, 2 * index + 1));
+}
+
 std::vector<float> fresh_values(const Placement& placement, uint64_t key) {
   const Variable& variable = placement.variable;
   std::vector<float> values(placement.value.elements());
@@ -54,13 +65,12 @@ std::vector<float> fresh_values(const Placement& placement, uint64_t key) {
     return values;
   }
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = variable.center + variable.spread * (2 * random_uniform(key, i) - 1);
+    values[i] = variable.center + variable.spread * (variable.normal ? normal_draw(key, i) : 2 * random_uniform(key, i) - 1);
   }
   return values;
 }
 
-std::vector<float> stored_values(const Placement& placement, SafetensorsReader& file) {
-  const std::vector<std::string> names = file_names(placement.variable);
+std::vector<float> stored_values(const Placement& placement, SafetensorsReader& file, const std::vector<std::string>& names) {
   std::vector<float> values = file.read(names[0]);
   if (names.size() > 1) std::ranges::copy(file.read(names[1]), std::back_inserter(values));
   reorder(values, placement.value.shape, Order::channels_last);
@@ -119,9 +129,12 @@ void load_weights(Executor& executor, const State& state, const std::filesystem:
   std::optional<SafetensorsReader> file;
   if (!path.empty()) file.emplace(path);
   for (const auto& [index, placement] : state.placements) {
-    write_values(executor, placement,
-                 file ? stored_values(placement, *file)
-                      : fresh_values(placement, random_bits(random_key(seed, Draw::weights), index)));
+    std::vector<float> values = file ? stored_values(placement, *file, file_names(placement.variable))
+                      : fresh_values(placement, random_bits(random_key(seed, Draw::weights), index));
+    write_values(executor, placement, values);
+    if (!placement.average) continue;
+    if (file) values = stored_values(placement, *file, {average_name(placement.variable)});
+    executor.write(placement.average, std::as_bytes(std::span(values)));
   }
 }
 
@@ -133,11 +146,10 @@ void create_weights_file(const std::filesystem::path& path, const Graph& graph,
 void save_weights(Executor& executor, const State& state, Link& host, const Group& replicas,
                   const std::filesystem::path& path) {
   const bool writes = host.rank() == replicas[0];
-  const bool sharded = static_cast<bool>(state.buckets[0].weights);
   std::optional<SafetensorsWriter> file;
   if (writes) file.emplace(path);
   for (const auto& [index, placement] : state.placements) {
-    const bool scattered = sharded && placement.value.dtype != DType::f32;
+    const bool scattered = placement.sum && placement.value.dtype != DType::f32 && state.learners[placement.variable.learner].buckets[0].weights;
     if (!writes && !scattered) continue;
     std::vector<float> values = read_values(executor, placement);
     if (scattered) host.all_reduce(values.data(), std::ssize(values), replicas);
@@ -148,6 +160,10 @@ void save_weights(Executor& executor, const State& state, Link& host, const Grou
     const size_t each = values.size() / names.size();
     for (size_t i = 0; i < names.size(); ++i)
       file->write(names[i], std::span(values).subspan(i * each, each));
+    if (!placement.average) continue;
+    executor.read(placement.average, std::as_writable_bytes(std::span(values)));
+    reorder(values, placement.value.shape, Order::channels_first);
+    file->write(average_name(placement.variable), values);
   }
   if (writes) file->close();
 }

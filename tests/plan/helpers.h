@@ -18,7 +18,7 @@ inline PlanRequest request_for(const std::string& name, const Layout& layout,
                                 Normalization::unit,
                                 precision},
           .layout = layout,
-          .optimizer = op::Sgd{.momentum = 0.9F},
+          .learners = {{op::Sgd{.momentum = 0.9F}}},
           .dynamic_loss_scale = precision == Precision::fp16,
           .evaluates = true};
 }

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "graph/build.h"
+
+// Words with no weights of their own, for networks and losses that are written out as formulas. Operands are
+// repeated along their axes of size 1, as graph/gan_ops.h describes. A result has the type of `a` or `x`.
+namespace dpdemo {
+
+Tensor operator*(Tensor a, Tensor b);
+Tensor operator*(Tensor a, float scale);
+Tensor operator+(Tensor a, float offset);
+Tensor operator-(Tensor a, Tensor b);
+Tensor multiply_add(Tensor a, Tensor b, Tensor c);  // a * b + c
+Tensor repeated(Tensor x, TensorType type);
+Tensor reshape(Tensor x, TensorType type);
+
+// In f32, over the axes along which `shape` has size 1.
+Tensor sum(Tensor x, Shape shape, float scale = 1);
+Tensor sum_of_squares(Tensor x, Shape shape, float scale = 1);
+
+Tensor power(Tensor x, float exponent, float epsilon);  // of x + epsilon
+Tensor tanh(Tensor x);
+Tensor softplus(Tensor x);
+Tensor above(Tensor x, float threshold);  // 1 or 0
+
+Tensor matmul(Tensor a, Tensor b, bool transpose_b);
+// `filter` is [out,R,S,in].
+Tensor convolve(Tensor x, Tensor filter, const op::Slide& slide);
+// `filter` is [in,R,S,out].
+Tensor convolve_transposed(Tensor x, Tensor filter, const op::Slide& slide);
+// `growth` is how many pixels larger the result is than the plain change of scale makes it.
+Tensor resample(Tensor x, const op::Resample& how, int growth = 0);
+Tensor add_bias(Tensor x, Tensor bias);
+Tensor leaky_relu(Tensor x, const op::Leak& leak);
+
+Tensor constant(Graph& graph, TensorType type, float value);
+// Each call, and each phase of a step, draws other numbers from the samples' keys.
+Tensor random_normal(Graph& graph, TensorType type);
+Tensor random_uniform(Graph& graph, TensorType type);
+// Gives each image its own random flips, shifts, warps and changes of colour, each with this probability.
+Tensor augment(Tensor x, Tensor probability);
+
+}  // namespace dpdemo

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace dpdemo {
+
+// Takes variables out of training, before the graph is differentiated. A name stands for every layer and
+// variable that it begins, and "backbone" for all layers but the last. A frozen batch norm uses its running
+// statistics, and leaves them as they are. Fails with Failure::input for a name that means nothing.
+void freeze(Graph& graph, const std::vector<std::string>& names);
+
+}  // namespace dpdemo
