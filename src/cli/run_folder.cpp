@@ -8,6 +8,7 @@
 #include "cli/config_file.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "data/writers.h"
 
 namespace dpdemo {
 namespace {
@@ -99,7 +100,8 @@ void write_run_config(const Setup& setup, const fs::path& folder) {
                   "# Repeat this run with: dpdemo --config config.toml\n" + config_text(options));
 }
 
-MetricsFile::MetricsFile(const fs::path& folder, const Plan& plan) : path_(folder / "metrics.csv"), file_(path_) {
+MetricsFile::MetricsFile(const fs::path& folder, const Plan& plan)
+    : path_(folder / "metrics.csv"), file_(path_) {
   std::string header = "step,loss,lr,loss_scale,skipped";
   for (size_t phase = 1; phase < plan.phases.size(); ++phase) {
     if (!plan.phases[phase].updates) continue;
@@ -111,8 +113,11 @@ MetricsFile::MetricsFile(const fs::path& folder, const Plan& plan) : path_(folde
 
 void MetricsFile::add(const StepRecord& record) {
   const StepState& state = record.state;
-  std::string row = fmt::format("{},{},{},{},{}", record.step, record.loss, state.learning_rate, state.loss_scale, record.skipped ? 1 : 0);
-  const auto add_cell = [&](const std::optional<float>& value) { row += value ? fmt::format(",{}", *value) : ","; };
+  std::string row = fmt::format("{},{},{},{},{}", record.step, record.loss, state.learning_rate,
+                                state.loss_scale, record.skipped ? 1 : 0);
+  const auto add_cell = [&](const std::optional<float>& value) {
+    row += value ? fmt::format(",{}", *value) : ",";
+  };
   for (size_t phase : more_phases_) add_cell(record.losses[phase]);
   if (!more_phases_.empty()) add_cell(record.gauge);
   append(row + "\n");
@@ -121,7 +126,7 @@ void MetricsFile::add(const StepRecord& record) {
 void write_sample_grid(const fs::path& folder, int64_t step, const Picture& grid) {
   make_folder(folder / "samples");
   for (const std::string& name : {fmt::format("samples/step-{:06}.png", step), std::string("samples.png")}) {
-    write_text_file(folder / name, fmt::format("P{} {} {} 255\n", grid.shape.channels == 1 ? 5 : 6, grid.shape.width, grid.shape.height) + std::string(grid.pixels.begin(), grid.pixels.end()));
+    write_png(folder / name, grid.shape, grid.pixels);
   }
 }
 

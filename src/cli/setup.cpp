@@ -26,18 +26,23 @@ int64_t staging_bytes(const Graph& graph) {
 // The part of a request that says what is trained, and how.
 PlanRequest recipe_for(const Settings& settings, const Dataset& data, Precision precision) {
   if (!settings.model.is_gan()) {
-    return {.network = Classifier{settings.model, data.shape, static_cast<int>(data.classes.size()), settings.normalization, precision, settings.frozen},
+    return {.network = Classifier{settings.model, data.shape, static_cast<int>(data.classes.size()),
+                                  settings.normalization, precision, settings.frozen},
             .learners = {{settings.optimizer}},
             .evaluates = data.test != nullptr};
   }
   if (data.shape.channels != 1 && data.shape.channels != 3) {
-    fail(Failure::input, "a GAN makes grey or colour images, and {} has {} channels. Use other --data.", data.name, data.shape.channels);
+    fail(Failure::input, "a GAN makes grey or colour images, and {} has {} channels. Use other --data.",
+         data.name, data.shape.channels);
   }
   Gan gan(settings.model, data.shape.height, data.shape.channels, settings.gan);
   gan.precision = precision;
   gan.sample_side = largest_sample_side;
   // The batch that a search tries may differ from this one, which changes no size.
-  return {.network = gan, .learners = gan.learners(settings.optimizer, settings.layout.batch), .phases = gan.phases(), .evaluates = settings.sample_every != 0};
+  return {.network = gan,
+          .learners = gan.learners(settings.optimizer, settings.layout.batch),
+          .phases = gan.phases(),
+          .evaluates = settings.sample_every != 0};
 }
 
 bool normalizes_single_values(const Plan& plan) {
@@ -112,7 +117,8 @@ Job Setup::job(const Plan& plan) const {
           .seed = settings.seed,
           .shuffle = settings.shuffle,
           .augment = settings.augment};
-  if (settings.model.is_gan()) job.sample_every = settings.sample_every.value_or(std::max<int64_t>(job.steps / 10, 100));
+  if (settings.model.is_gan())
+    job.sample_every = settings.sample_every.value_or(std::max<int64_t>(job.steps / 10, 100));
   for (const DeviceChoice& device : hardware.devices) job.devices.push_back(device.options);
   return job;
 }
@@ -139,8 +145,10 @@ Overview Setup::overview(const Plan& plan) const {
     overview.generator_parameters = plan.graph.parameter_count(generator_learner);
     overview.discriminator_parameters = plan.graph.parameter_count(discriminator_learner);
   }
+  overview.notes.insert(overview.notes.end(), data->notes.begin(), data->notes.end());
   overview.frozen_parameters = plan.graph.parameter_count(Variable::frozen);
-  if (!settings.model.is_gan() && !options.has("data") && !options.has("resolution") && settings.model.resolution > 2 * shape.height) {
+  if (!settings.model.is_gan() && !options.has("data") && !options.has("resolution") &&
+      settings.model.resolution > 2 * shape.height) {
     overview.notes.push_back(
         fmt::format("These images are small for {0}. --data synthetic gives it its own {1}x{1}.",
                     settings.model.name, settings.model.resolution));

@@ -96,7 +96,8 @@ class Planner {
     const std::pair key{images, phase};
     if (!graphs_.contains(key)) {
       Graph graph = request_.network({images, layout_.batch, phase != evaluation, std::max(phase, 0)});
-      if (phase != evaluation) recompute(graph, cuts_, layout_.recompute ? Recompute::segments : Recompute::images);
+      if (phase != evaluation)
+        recompute(graph, cuts_, layout_.recompute ? Recompute::segments : Recompute::cheap);
       graphs_.try_emplace(key, std::move(graph), cuts_);
     }
     return graphs_.at(key);
@@ -104,7 +105,8 @@ class Planner {
 
   std::vector<const StagedGraph*> all_phases(const Shard& shard) {
     std::vector<const StagedGraph*> graphs;
-    for (int phase = 0; phase < std::ssize(request_.phases); ++phase) graphs.push_back(&staged(shard.largest(), phase));
+    for (int phase = 0; phase < std::ssize(request_.phases); ++phase)
+      graphs.push_back(&staged(shard.largest(), phase));
     if (graphs.empty()) graphs.push_back(&staged(shard.largest(), evaluation));
     return graphs;
   }
@@ -167,7 +169,8 @@ class Planner {
     for (int phase = 0; phase < std::ssize(request_.phases); ++phase) {
       const auto add_rounds = [&](int64_t round, int64_t times) {
         const int64_t count = std::min(size, shard.micro_batches() - round * size);
-        device.step.push_back({with_peak(lower(training_round(shard, phase, round * size, count), seat)), times, phase});
+        device.step.push_back(
+            {with_peak(lower(training_round(shard, phase, round * size, count), seat)), times, phase});
       };
       add_rounds(0, 1);
       if (rounds > 2) add_rounds(1, rounds - 2);
@@ -182,7 +185,8 @@ class Planner {
     return device;
   }
 
-  static void record_peak(DevicePlan& device, const Program& program, const Peak& peak, const Graph& graph, bool has_phases) {
+  static void record_peak(DevicePlan& device, const Program& program, const Peak& peak, const Graph& graph,
+                          bool has_phases) {
     device.arena_bytes = device.live_bytes = total(peak.live);
     device.bytes = peak.live;
     const Instruction& at = program.instructions[peak.instruction];

@@ -82,6 +82,19 @@ std::vector<bool> choose_kept(const Graph& graph, const Cuts& segments, Recomput
   const std::vector<int> writer = graph.writers();
   const int last_segment = stage_of(segments, static_cast<int>(graph.layers.size()) - 1);
   std::vector<bool> kept(graph.tensors.size(), true);
+  std::vector<bool> saved(graph.tensors.size());
+  for (const Node& node : graph.nodes) {
+    for (TensorId in : node.in) {
+      if (in != no_tensor && (node.backward || writer[in] < 0)) saved[in] = true;
+    }
+  }
+  // Such as StyleGAN2's modulated activations, a third of its generator's.
+  const auto is_cheap = [&](const Node& node) {
+    const auto at_hand = [&](TensorId in) { return in == no_tensor || (saved[in] && kept[in]); };
+    return std::holds_alternative<op::DecodeImages>(node.op) ||
+           (std::holds_alternative<op::MultiplyAdd>(node.op) && std::ranges::all_of(node.in, at_hand));
+  };
+
   for (const Node& node : graph.nodes) {
     if (node.backward) break;
     const int segment = stage_of(segments, node.layer);
@@ -91,9 +104,9 @@ std::vector<bool> choose_kept(const Graph& graph, const Cuts& segments, Recomput
     }
     // The last segment is needed again at once. Moments are tiny, and may have cost a collective.
     // Augmentations are tiny too.
-    const bool rerun = std::holds_alternative<op::DecodeImages>(node.op) ||
-                       (what == Recompute::segments && segment != last_segment &&
-                        !std::holds_alternative<op::BatchMoments>(node.op) && !std::holds_alternative<op::DrawAugmentation>(node.op));
+    const bool rerun = is_cheap(node) || (what == Recompute::segments && segment != last_segment &&
+                                          !std::holds_alternative<op::BatchMoments>(node.op) &&
+                                          !std::holds_alternative<op::DrawAugmentation>(node.op));
     for (TensorId out : node.out) {
       if (out != no_tensor) kept[out] = !rerun;
     }
@@ -106,12 +119,12 @@ class Rerun {
   Rerun(Graph& graph, std::vector<bool> kept)
       : graph_(graph), writer_(graph.writers()), kept_(std::move(kept)), copy_(kept_.size(), no_tensor) {}
 
-  std::vector<Node> rewrite(const Cuts& segments) {
+  std::vector<Node> rewrite(const Cuts& segments, Recompute what) {
     int segment = -1;
     for (Node node : graph_.nodes) {
       if (node.backward) {
         // A second derivative comes back to each segment, and runs it again rather than keep the copies.
-        const int now = stage_of(segments, node.layer);
+        const int now = what == Recompute::segments ? stage_of(segments, node.layer) : node.layer;
         if (std::exchange(segment, now) != now) std::ranges::fill(copy_, no_tensor);
         for (TensorId& in : node.in) in = available(in);
       } else if (node.out.size() > 1 && node.out[1] != no_tensor && !kept_[node.out[1]]) {
@@ -151,7 +164,7 @@ void recompute(Graph& graph, const Cuts& cuts, Recompute what) {
   Cuts segments = what == Recompute::segments ? choose_segments(graph) : Cuts{0};
   segments.insert(segments.end(), cuts.begin(), cuts.end());
   std::ranges::sort(segments);
-  graph.nodes = Rerun(graph, choose_kept(graph, segments, what)).rewrite(segments);
+  graph.nodes = Rerun(graph, choose_kept(graph, segments, what)).rewrite(segments, what);
 }
 
 }  // namespace dpdemo

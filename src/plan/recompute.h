@@ -6,7 +6,7 @@
 namespace dpdemo {
 
 enum class Recompute {
-  images,    // only the decoding of the pixels, which are smaller as bytes; this costs next to nothing
+  cheap,     // only the decoding of the pixels, and products whose factors are kept anyway
   segments,  // nearly the whole forward pass
 };
 

@@ -10,20 +10,27 @@ std::span<T> field(std::span<std::byte> inbox, int64_t offset, int64_t count) {
 
 // A CPU device's threads share its cores. A GPU's rank has its part of the host's.
 int decoding_threads(const Job& job) {
-  const size_t cores = job.cuda ? std::thread::hardware_concurrency() / job.devices.size() : job.devices[0].cores.size();
+  const size_t cores =
+      job.cuda ? std::thread::hardware_concurrency() / job.devices.size() : job.devices[0].cores.size();
   return static_cast<int>(std::clamp<size_t>(cores, 1, 16));
 }
 
 }  // namespace
 
 Feed::Feed(const Job& job, const DevicePlan& device, int64_t steps_done)
-    : job_(job), device_(device), filled_{steps_done}, sampler_(job.data, job.seed, job.shuffle, job.augment) {}
+    : job_(job),
+      device_(device),
+      filled_{steps_done},
+      requested_{steps_done},
+      prefetcher_(
+          job.data, Sampler(job.data, job.seed, job.shuffle, job.augment),
+          [this] { return next(requested_); }, decoding_threads(job)) {}
 
-Feed::Request Feed::next(Cursor& cursor) const {
+SampleRequest Feed::next(Cursor& cursor) const {
   const std::vector<Phase>& phases = job_.plan.phases;
   const Slice slice = device_.shard.slice(cursor.micro_batch);
-  const Request request{cursor.steps_done * job_.plan.graph.workload.batch + slice.first, slice.images,
-                        phases[cursor.phase].reads_pixels && device_.state.inbox.has_pixels()};
+  const SampleRequest request{cursor.steps_done * job_.plan.graph.workload.batch + slice.first, slice.images,
+                              phases[cursor.phase].reads_pixels && device_.state.inbox.has_pixels()};
   if (++cursor.micro_batch < device_.shard.micro_batches()) return request;
   cursor.micro_batch = 0;
   do {
@@ -34,12 +41,11 @@ Feed::Request Feed::next(Cursor& cursor) const {
 
 void Feed::fill(std::span<std::byte> inbox) {
   const Inbox& layout = device_.state.inbox;
-  const Request request = next(filled_);
-  const int64_t pixels = request.images * job_.data.shape.bytes();
-  if (!request.pixels) unwanted_pixels_.resize(pixels);
-  sampler_.read(request.position,
-      {request.pixels ? field<uint8_t>(inbox, layout.pixels_offset, pixels) : unwanted_pixels_,
-       field<int32_t>(inbox, layout.labels_offset, request.images), field<uint64_t>(inbox, 0, request.images)});
+  const SampleRequest request = next(filled_);
+  const int64_t pixels = request.pixels ? request.images * job_.data.shape.bytes() : 0;
+  prefetcher_.read({field<uint8_t>(inbox, layout.pixels_offset, pixels),
+                    field<int32_t>(inbox, layout.labels_offset, request.images),
+                    field<uint64_t>(inbox, 0, request.images)});
 }
 
 }  // namespace dpdemo
