@@ -1,9 +1,10 @@
 # The program and its modules share a folder, as in the build, and bin/dpdemo is a link to it. Every path
 # between the parts is relative, so an installation can be moved.
-install(TARGETS dpdemo DESTINATION ${DPDEMO_PROGRAM_DIR})
-foreach(module dpdemo_cuda dpdemo_mpi)
-  if(TARGET ${module})
-    install(TARGETS ${module} DESTINATION ${DPDEMO_PROGRAM_DIR})
+foreach(target dpdemo dpdemo_cuda dpdemo_mpi)
+  if(TARGET ${target})
+    install(TARGETS ${target} DESTINATION ${DPDEMO_PROGRAM_DIR})
+    # Otherwise CMake pads the build's search path with empty entries, which mean the current folder.
+    set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
   endif()
 endforeach()
 

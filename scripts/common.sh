@@ -1,9 +1,11 @@
 # shellcheck shell=bash
 # Set-up shared by the scripts in this folder. All that it prints goes to standard error, which keeps
-# standard output clean for `scripts/run --json`. DPDEMO_NO_INSTALL=1 stops it from installing anything.
+# standard output clean for `scripts/run --json`. DPDEMO_NO_INSTALL=1 stops it from installing anything,
+# and DPDEMO_BUILD_DIR names another build folder.
 
 root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
-build=$root/build
+build=${DPDEMO_BUILD_DIR:-$root/build}
+[[ $build == /* ]] || build=$PWD/$build
 
 build_packages=(g++ cmake ninja-build libcli11-dev libdnnl-dev libfmt-dev nlohmann-json3-dev
   libtomlplusplus-dev zlib1g-dev libjpeg-dev libpng-dev libwebp-dev libzip-dev libsndfile1-dev
@@ -20,7 +22,12 @@ die() {
 
 has() { command -v "$1" >/dev/null; }
 
-may_install() { has apt-get && has dpkg-query && [[ ${DPDEMO_NO_INSTALL:-0} == 0 ]]; }
+# An environment such as that of environment.yml, with its own compiler and libraries.
+in_conda_toolchain() {
+  [[ -n ${CONDA_PREFIX:-} && -d $CONDA_PREFIX/include/oneapi/dnnl && $(command -v "${CXX:-c++}") == "$CONDA_PREFIX"/* ]]
+}
+
+may_install() { has apt-get && has dpkg-query && [[ ${DPDEMO_NO_INSTALL:-0} == 0 ]] && ! in_conda_toolchain; }
 
 is_installed() { [[ $(dpkg-query --show --showformat='${Status}' "$1" 2>/dev/null) == *"ok installed"* ]]; }
 
@@ -76,6 +83,7 @@ explain_dependencies() {
   say "cannot configure the build. It needs a C++20 compiler with OpenMP, CMake 3.22 or newer, and the"
   say "development files of CLI11, oneDNN, fmt, nlohmann/json, toml++, zlib, libjpeg-turbo, libpng,"
   say "libwebp, libzip, libsndfile, KISS FFT, GoogleTest and GoogleMock."
+  say "If you are not root, environment.yml has them all: see docs/install.md."
   die "On Debian and Ubuntu those are: ${build_packages[*]}"
 }
 
@@ -85,6 +93,11 @@ configure() {
   # CMake refuses a cache from before the repository was moved or copied.
   if [[ -f $cache && ! $(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$cache") -ef $root ]]; then
     rm -f "$cache" "$build/build.ninja" "$build/Makefile"
+  fi
+  # A cache keeps the first compiler and libraries that it found, such as those of an attempt outside the environment.
+  if [[ -f $cache ]] && in_conda_toolchain && ! grep -qF "=$CONDA_PREFIX/" "$cache"; then
+    say "configuring $build anew, for the conda environment"
+    rm -rf "$cache" "$build/CMakeFiles" "$build/build.ninja" "$build/Makefile"
   fi
   if [[ -f $cache && (-f $build/build.ninja || -f $build/Makefile) ]]; then return 0; fi
   if [[ ! -f $cache ]] && has ninja; then generator=(-G Ninja); fi

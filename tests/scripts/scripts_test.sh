@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs scripts/run and scripts/test on a toy project, with stand-ins for the package manager.
 set -euo pipefail
-unset DPDEMO_NO_INSTALL
+unset DPDEMO_NO_INSTALL DPDEMO_BUILD_DIR CONDA_PREFIX
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 project="$scratch/a project"
@@ -75,6 +75,20 @@ exit 1"
 
 "$project/scripts/test" -R NoSuchTest >out 2>err || echo "exit $?" >>out
 expect out "exit 1"
+
+# In a conda environment with its own compiler, nothing is installed, and an earlier build is configured anew.
+mkdir -p conda/{bin,include/oneapi/dnnl}
+program conda/bin/c++ true
+rm apt installed
+# shellcheck disable=SC2016 # CMake expands it
+echo 'set(COMPILER $ENV{CXX} CACHE FILEPATH "")' >>"$project/CMakeLists.txt"
+run_in_conda() { CONDA_PREFIX=$scratch/conda CXX=$scratch/conda/bin/c++ "$project/scripts/run" </dev/null >out 2>err || true; }
+run_in_conda
+expect err "anew, for the conda environment"
+expect out "[$scratch]"
+run_in_conda
+expect_only err ""
+[[ ! -e apt ]] || expect apt "no call"
 
 # A missing library ends in the list of what to install.
 echo 'find_package(NoSuchLibrary REQUIRED)' >>"$project/CMakeLists.txt"
