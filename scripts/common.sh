@@ -9,7 +9,7 @@ build=${DPDEMO_BUILD_DIR:-$root/build}
 
 build_packages=(g++ cmake ninja-build libcli11-dev libdnnl-dev libfmt-dev nlohmann-json3-dev
   libtomlplusplus-dev zlib1g-dev libjpeg-dev libpng-dev libwebp-dev libzip-dev libsndfile1-dev
-  libkissfft-dev libgtest-dev libgmock-dev)
+  libeigen3-dev libgtest-dev libgmock-dev)
 data_package=dataset-fashion-mnist
 test_packages=(libopenmpi-dev openmpi-bin iproute2) # for runs that span machines
 
@@ -82,7 +82,7 @@ install_test_dependencies() {
 explain_dependencies() {
   say "cannot configure the build. It needs a C++20 compiler with OpenMP, CMake 3.22 or newer, and the"
   say "development files of CLI11, oneDNN, fmt, nlohmann/json, toml++, zlib, libjpeg-turbo, libpng,"
-  say "libwebp, libzip, libsndfile, KISS FFT, GoogleTest and GoogleMock."
+  say "libwebp, libzip, libsndfile, Eigen, GoogleTest and GoogleMock."
   say "If you are not root, environment.yml has them all: see docs/install.md."
   die "On Debian and Ubuntu those are: ${build_packages[*]}"
 }
