@@ -22,6 +22,9 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON) # NVIDIA's libraries are often outside
 include(cmake/Targets.cmake)
 include(cmake/FindNvidia.cmake)
 find_package(fmt REQUIRED)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  target_compile_definitions(fmt::fmt INTERFACE FMT_DEPRECATED_HEAVY_CORE) # keeps fmt::format in fmt/core.h
+endif()
 find_package(Threads REQUIRED)
 
 add_subdirectory(src/core)
