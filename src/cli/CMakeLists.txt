@@ -10,14 +10,14 @@ dpdemo_library(doctor
 add_executable(dpdemo
   command_line.cpp config_file.cpp doctor_command.cpp flags.cpp hardware.cpp main.cpp oom_command.cpp options.cpp
   plan_command.cpp run_folder.cpp settings.cpp setup.cpp sizing.cpp timing.cpp train_command.cpp)
-target_sources(dpdemo PRIVATE completion.cpp man_page.cpp shipped.cpp)
+target_sources(dpdemo PRIVATE agreement.cpp completion.cpp gpu_hardware.cpp machine.cpp man_page.cpp shipped.cpp)
 file(RELATIVE_PATH data ${CMAKE_INSTALL_FULL_LIBEXECDIR}/dpdemo ${CMAKE_INSTALL_FULL_DATADIR}/dpdemo)
 set_source_files_properties(shipped.cpp PROPERTIES COMPILE_DEFINITIONS DPDEMO_DATA_FROM_PROGRAM="${data}")
 dpdemo_configure(dpdemo)
 target_compile_definitions(dpdemo PRIVATE DPDEMO_VERSION="${PROJECT_VERSION}")
 target_compile_options(dpdemo PRIVATE -O1) # none of this is in a loop that matters, and it compiles sooner
 target_link_libraries(dpdemo PRIVATE dpdemo_cpu dpdemo_doctor dpdemo_estimate dpdemo_report dpdemo_train CLI11::CLI11
-                                     dpdemo_toml)
+                                     dpdemo_toml nlohmann_json::nlohmann_json)
 set_target_properties(dpdemo PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(TARGET dpdemo_cuda)
   add_dependencies(dpdemo dpdemo_cuda)

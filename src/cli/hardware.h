@@ -1,25 +1,12 @@
 #pragma once
 
-#include <map>
 #include <string>
 #include <vector>
 
+#include "cli/machine.h"
 #include "cli/settings.h"
-#include "runtime/cuda_module.h"
-#include "runtime/host.h"
 
 namespace dpdemo {
-
-// Asks the machine each question once, so that a search sees the same capacities throughout.
-class Machine {
- public:
-  const Host& host();
-  const CudaMachine& cuda(const std::vector<int>& inspect);
-
- private:
-  std::optional<Host> host_;
-  std::map<std::vector<int>, CudaMachine> surveys_;
-};
 
 // `run` needs the devices to be here. `study` may also answer for devices that are not.
 enum class Purpose { run, study };

@@ -9,6 +9,7 @@
 #include "cli/config_file.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "links/cluster.h"
 
 namespace dpdemo {
 namespace {
@@ -73,8 +74,9 @@ int Settings::read_devices(const Options& options) {
     card_indices.push_back(static_cast<int>(item.integer("devices", 0, most_devices).value_or(0)));
   }
   const bool distinct = std::set(card_indices.begin(), card_indices.end()).size() == card_indices.size();
-  if (std::ssize(card_indices) > devices ||
-      (!share_gpu && !card_indices.empty() && (std::ssize(card_indices) < devices || !distinct))) {
+  // In a cluster the list is each machine's, so it may be shorter.
+  const bool too_few = std::ssize(card_indices) < devices && Cluster::current() == nullptr;
+  if (std::ssize(card_indices) > devices || (!share_gpu && !card_indices.empty() && (too_few || !distinct))) {
     options.reject(
         "devices",
         fmt::format("name {} different card(s), one for each of --gpus. --share-gpu allows fewer.", devices));
@@ -180,9 +182,11 @@ void Settings::read_optimizer(const Options& options) {
   rate = options.number("lr", 0, 1e30).value_or(adam ? adam_rate : model.default_sgd_rate);
   momentum = options.number("momentum", 0, 0.9999).value_or(defaults.beta1);
   weight_decay = options.number("weight-decay", 0, 1e3).value_or(adam || model.is_gan() ? 0 : 5e-4);
-  optimizer = adam ? Op{op::Adam{momentum, defaults.beta2, defaults.epsilon, static_cast<float>(weight_decay)}}
-                   : Op{op::Sgd{static_cast<float>(momentum), static_cast<float>(weight_decay)}};
-  rate_schedule = choose<RateSchedule>(options, "lr-schedule").value_or(model.is_gan() ? RateSchedule::constant : RateSchedule::one_cycle);
+  optimizer = adam
+                  ? Op{op::Adam{momentum, defaults.beta2, defaults.epsilon, static_cast<float>(weight_decay)}}
+                  : Op{op::Sgd{static_cast<float>(momentum), static_cast<float>(weight_decay)}};
+  rate_schedule = choose<RateSchedule>(options, "lr-schedule")
+                      .value_or(model.is_gan() ? RateSchedule::constant : RateSchedule::one_cycle);
   loss_scale = static_cast<float>(options.number("loss-scale", 1, 0x1p40).value_or(65536));
 }
 
@@ -190,7 +194,8 @@ void Settings::read_gan(const Options& options) {
   const bool styled = model.family == Model::Family::stylegan2;
   const auto only_if = [&](bool allowed, std::initializer_list<const char*> names, std::string_view what) {
     for (const char* name : names) {
-      if (!allowed && options.has(name)) options.reject(name, fmt::format("this is for {}. Leave it out, or change --model.", what));
+      if (!allowed && options.has(name))
+        options.reject(name, fmt::format("this is for {}. Leave it out, or change --model.", what));
     }
   };
   only_if(model.is_gan(), {"width", "sample-every", "ada-images"}, "GANs");
@@ -209,7 +214,8 @@ void Settings::read_gan(const Options& options) {
   data.needs_labels = false;
   for (int side = 32; side <= model.resolution; side *= 2) data.sides.push_back(side);
   if (data.resolution != 0 && std::ranges::count(data.sides, data.resolution) == 0) {
-    options.reject("resolution", fmt::format("{} makes images of {} pixels. Choose one of those.", model.name, fmt::join(data.sides, ", ")));
+    options.reject("resolution", fmt::format("{} makes images of {} pixels. Choose one of those.", model.name,
+                                             fmt::join(data.sides, ", ")));
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "cli/sizing.h"
 #include "core/error.h"
+#include "links/cluster.h"
 #include "plan/search.h"
 #include "report/progress.h"
 
@@ -42,6 +43,22 @@ std::optional<SoloRun> run_alone(const Setup& setup, int rank, int64_t batch) {
   job.time_limit = timed_seconds;
   job.rate = 0;  // the same work, and it cannot diverge
   return SoloRun{run_job(job).images_per_second, plan.devices[0].shard.largest()};
+}
+
+// Each device's images per second on an equal part of the batch, or 0 if not even one image fits.
+std::vector<double> speeds_alone(const Setup& setup) {
+  const Layout& layout = setup.request.layout;
+  const auto speed_of = [&](int rank) {
+    return run_alone(setup, rank, divide_up(layout.batch, layout.devices())).value_or(SoloRun{}).images_per_second;
+  };
+  std::vector<double> speeds(layout.devices());
+  if (Cluster* cluster = Cluster::current()) {
+    const std::vector<std::string> all = cluster->gather(fmt::format("{}", speed_of(cluster->rank())));
+    std::ranges::transform(all, speeds.begin(), [](const std::string& text) { return std::stod(text); });
+  } else {
+    for (int rank = 0; rank < layout.devices(); ++rank) speeds[rank] = speed_of(rank);
+  }
+  return speeds;
 }
 
 // The most images that a replica has room for.
@@ -86,7 +103,8 @@ Speedup measure_speedup(const Setup& setup, double images_per_second, std::FILE*
 
   print(out, "Measuring one device alone, for the speedup.\n");
   try {
-    const std::optional<SoloRun> solo = run_alone(setup, 0, layout.batch);
+    const Cluster* cluster = Cluster::current();  // whose processes can reach no device but their own
+    const std::optional<SoloRun> solo = run_alone(setup, cluster != nullptr ? cluster->rank() : 0, layout.batch);
     if (!solo) return {.reason = "the network does not fit on one device"};
     return {images_per_second / solo->images_per_second, "", solo->images_per_second, solo->micro_batch};
   } catch (const Error& error) {
@@ -101,13 +119,10 @@ Setup with_shares(const Setup& setup, std::FILE* out) {
   const Layout& layout = setup.request.layout;
   std::vector<double> speeds = setup.request.speeds;
   if (setup.purpose == Purpose::run && !setup.hardware.emulated && layout.devices() > 1) {
-    std::vector<double> measured;
-    for (int rank = 0; rank < layout.devices(); ++rank) {
-      const std::optional<SoloRun> solo = run_alone(setup, rank, divide_up(layout.batch, layout.devices()));
-      if (solo) measured.push_back(solo->images_per_second);
-    }
-    if (measured.size() == speeds.size()) {
+    const std::vector<double> measured = speeds_alone(setup);
+    if (std::ranges::count(measured, 0.0) == 0) {
       speeds = measured;
+      if (Cluster::current() == nullptr || Cluster::current()->rank() == 0)
       print(out, fmt::format("Each device alone (measured): {:.4g} images/s\n", fmt::join(speeds, " / ")));
     }
   }

@@ -7,7 +7,8 @@
 // Short runs on one device, to measure its speed.
 namespace dpdemo {
 
-// Sets a finished run's speed against that of its first device alone, with the same total batch.
+// Sets a finished run's speed against that of its first device alone, with the same total batch. In a
+// cluster one process calls it, and measures its own device.
 Speedup measure_speedup(const Setup& setup, double images_per_second, std::FILE* out);
 
 // Resolves --shares auto: parts of the batch in proportion to the devices' speeds, as far as their memory

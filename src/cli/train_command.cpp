@@ -1,9 +1,11 @@
+#include "cli/agreement.h"
 #include "cli/commands.h"
 #include "cli/run_folder.h"
 #include "cli/sizing.h"
 #include "cli/timing.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "links/cluster.h"
 #include "report/json.h"
 #include "report/progress.h"
 #include "report/text.h"
@@ -18,7 +20,7 @@ class Display final : public Observer {
   Display(const Overview& overview, const Job& job, const std::filesystem::path& folder, std::FILE* out)
       : overview_(overview),
         steps_(job.steps),
- folder_(folder),
+        folder_(folder),
         out_(out),
         progress_(out, job.steps, overview.batch, !overview.emulated),
         metrics_(folder, job.plan) {}
@@ -90,8 +92,11 @@ Answer train_command(const Options& options, std::FILE* out) {
   const Setup setup = with_shares(Setup(options, Purpose::run), out);
   const Plan plan = plan_within_memory(setup);
   if (!setup.settings.init.empty()) check_weights_file(setup.settings.init, plan.graph);
+  require_agreement(setup, plan);
 
-  const std::filesystem::path folder = claim_run_folder(setup);
+  // In a cluster every process comes this way. One has the folder, and the others only know its name.
+  std::filesystem::path folder = owns_run(plan) ? claim_run_folder(setup) : "";
+  if (Cluster* cluster = Cluster::current()) folder = cluster->gather(folder.string())[lead_rank(plan)];
   TrainResult result{.overview = setup.overview(plan), .steps = setup.steps(), .folder = folder.string()};
   Job job = setup.job(plan);
   job.init = setup.settings.init;
@@ -102,9 +107,12 @@ Answer train_command(const Options& options, std::FILE* out) {
     return std::make_unique<Display>(result.overview, job, folder, out);
   };
   const JobResult run = run_job(job);
+  if (!owns_run(plan)) return {};
 
   add_measurements(result, run, job.dynamic_loss_scale);
   result.speedup = measure_speedup(setup, run.images_per_second, out);
+  if (const Cluster* cluster = Cluster::current(); cluster != nullptr && cluster->spans_machines())
+    result.advice.push_back(fmt::format("The run's folder is on {}.", cluster->machines()[run.lead]));
   if (too_small_to_scale(setup, plan)) {
     result.advice.push_back(
         fmt::format("This run is too small to keep {0} devices busy. For one that scales, try\n"

@@ -5,16 +5,12 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "core/pulse.h"
+#include "runtime/cuda_json.h"
 #include "runtime/ranks.h"
 
 namespace dpdemo {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Card, name, compute_capability, total_bytes, free_bytes, problem, bus_id)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CardPair, first, second, nvlink, peer_access, description)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CudaMachine, problem, versions, cards, pairs, emulated)
 
 namespace {
 
@@ -76,20 +72,22 @@ const CudaBackend& load_cuda_backend() {
   return *entry();
 }
 
-CudaMachine survey_cuda(const std::vector<int>& inspect) {
-  CudaMachine machine;
+CudaMachine survey_cuda_here(const std::vector<int>& inspect) {
   try {
-    const std::vector<std::string> replies = run_ranks(1, [&](const Rank& /*rank*/) {
-      const CudaMachine found{load_cuda_backend().survey(inspect),
-                              dlsym(open_module(), "dpdemo_emulated") != nullptr};
-      return nlohmann::json(found).dump();
-    });
-    nlohmann::json::parse(replies[0]).get_to(machine);
+    return {load_cuda_backend().survey(inspect), dlsym(open_module(), "dpdemo_emulated") != nullptr};
+  } catch (const Error& error) {
+    return {{.problem = error.what()}};
+  }
+}
+
+CudaMachine survey_cuda(const std::vector<int>& inspect, double timeout_seconds) {
+  const auto survey = [&](const Rank& /*rank*/) { return nlohmann::json(survey_cuda_here(inspect)).dump(); };
+  try {
+    return nlohmann::json::parse(run_ranks(1, survey, timeout_seconds)[0]).get<CudaMachine>();
   } catch (const Error& error) {
     if (error.kind() == Failure::interrupted) throw;
-    machine.problem = error.what();
+    return {{.problem = error.what()}};
   }
-  return machine;
 }
 
 }  // namespace dpdemo

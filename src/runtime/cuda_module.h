@@ -18,8 +18,9 @@ struct CudaMachine : CudaSurvey {
   bool emulated = false;  // the tests' stand-in for NVIDIA's libraries, whose timings mean nothing
 };
 
-// Surveys the cards from a process of its own, so that this one can still fork. A module that cannot be
-// loaded is reported as the survey's problem.
-CudaMachine survey_cuda(const std::vector<int>& inspect);
+// A module that cannot be loaded is reported as the survey's problem.
+CudaMachine survey_cuda_here(const std::vector<int>& inspect);
+// The same from a process of its own, so that this one can still fork. The timeout is as for run_ranks.
+CudaMachine survey_cuda(const std::vector<int>& inspect, double timeout_seconds = 0);
 
 }  // namespace dpdemo

@@ -6,7 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "backends/cpu/cpu_backend.h"
-#include "links/host_link.h"
+#include "links/cluster.h"
+#include "links/launch.h"
 #include "runtime/cuda_module.h"
 #include "runtime/ranks.h"
 #include "train/trainer.h"
@@ -25,29 +26,31 @@ namespace {
 // The weights go into a file of another name, which takes the real one only when every rank has written.
 class PartialFile {
  public:
-  explicit PartialFile(const Job& job) : final_(job.weights) {
+  explicit PartialFile(const Job& job) : final_(job.weights), owner_(owns_run(job.plan)) {
     if (final_.empty()) return;
     path_ = final_.string() + ".partial";
-    create_weights_file(path_, job.plan.graph, job.weights_metadata);
+    if (owner_) create_weights_file(path_, job.plan.graph, job.weights_metadata);
   }
   PartialFile(const PartialFile&) = delete;
   PartialFile& operator=(const PartialFile&) = delete;
   ~PartialFile() {
     std::error_code ignored;
-    std::filesystem::remove(path_, ignored);
+    if (owner_) std::filesystem::remove(path_, ignored);
   }
 
   const std::filesystem::path& path() const { return path_; }
   void commit() const {
-    if (!final_.empty()) std::filesystem::rename(path_, final_);
+    if (owner_ && !final_.empty()) std::filesystem::rename(path_, final_);
   }
 
  private:
   std::filesystem::path final_;
+  bool owner_;
   std::filesystem::path path_;
 };
 
 bool uses_nccl_on_a_shared_card(const Job& job) {
+  if (Cluster::current() != nullptr) return false;  // where equal indices may be cards of different machines
   return job.cuda && std::ranges::any_of(job.devices, [&](const DeviceOptions& device) {
            return device.route != Route::host &&
                   std::ranges::count(job.devices, device.index, &DeviceOptions::index) > 1;
@@ -66,31 +69,32 @@ void pose_as_separate_machine(int rank) {
   set("NCCL_MNNVL_ENABLE", "0");  // NVLink between machines, which would see the same card twice
 }
 
+std::unique_ptr<Device> open_device(const Job& job, int rank) {
+  if (uses_nccl_on_a_shared_card(job)) pose_as_separate_machine(rank);
+  DeviceOptions options = job.devices[rank];
+  // A device cannot tell a peer that is slow from one that is stuck. The watch over all ranks can.
+  options.timeout_seconds = std::numeric_limits<double>::infinity();
+  return job.cuda ? load_cuda_backend().open(options) : open_cpu_device(options);
+}
+
 }  // namespace
 
-JobResult run_job(const Job& job) {
-  const int ranks = static_cast<int>(job.devices.size());
-  Channels channels(ranks);
-  const PartialFile weights(job);
+bool owns_run(const Plan& plan) {
+  const Cluster* cluster = Cluster::current();
+  return cluster == nullptr || cluster->rank() == lead_rank(plan);
+}
 
-  const std::vector<std::string> replies = run_ranks(
-      ranks,
-      [&](const Rank& rank) {
-        if (uses_nccl_on_a_shared_card(job)) pose_as_separate_machine(rank.index());
-        HostLink host(channels, rank.index(), job.link_speed);
-        DeviceOptions options = job.devices[rank.index()];
-        // A device cannot tell a peer that is slow from one that is stuck. The watch over all ranks can.
-        options.timeout_seconds = std::numeric_limits<double>::infinity();
-        const std::unique_ptr<Device> device =
-            job.cuda ? load_cuda_backend().open(options) : open_cpu_device(options);
-        Trainer trainer(job, *device, host);
-        RankResult result;
-        rank.guard([&] { result = trainer.run(weights.path()); });
-        const std::vector<uint8_t> reply =
-            nlohmann::json::to_cbor(result);  // JSON text could not carry a NaN
-        return std::string(reply.begin(), reply.end());
-      },
-      job.devices[0].timeout_seconds);
+JobResult run_job(const Job& job) {
+  const PartialFile weights(job);
+  const Launch launch{static_cast<int>(job.devices.size()), job.devices[0].timeout_seconds, job.link_speed};
+  const std::vector<std::string> replies = launch_ranks(launch, [&](const Rank& rank, Link& host) {
+    const std::unique_ptr<Device> device = open_device(job, rank.index());
+    Trainer trainer(job, *device, host);
+    RankResult result;
+    rank.guard([&] { result = trainer.run(weights.path()); });
+    const std::vector<uint8_t> reply = nlohmann::json::to_cbor(result);  // JSON text could not carry a NaN
+    return std::string(reply.begin(), reply.end());
+  });
   weights.commit();
 
   JobResult result{.lead = lead_rank(job.plan)};

@@ -19,10 +19,10 @@
 namespace dpdemo {
 
 struct StepRecord {
-  int64_t step = 0;  // counted from 1
-  float loss = 0;    // the batch's mean, before the update
-  StepState state;  // both of the first phase
-  bool skipped = false;  // whether an update overflowed
+  int64_t step = 0;                          // counted from 1
+  float loss = 0;                            // the batch's mean, before the update
+  StepState state;                           // both of the first phase
+  bool skipped = false;                      // whether an update overflowed
   std::vector<std::optional<float>> losses;  // by phase, for those that updated in this step
   std::optional<float> gauge;
 };
@@ -54,7 +54,7 @@ struct Job {
   double link_speed = 0;
 
   int64_t steps = 1;
-  double time_limit = 0;  // if not 0, a run on one device ends early once it has timed this many seconds
+  double time_limit = 0;     // if not 0, a run on one device ends early once it has timed this many seconds
   int64_t sample_every = 0;  // steps between a GAN's sample grids; 0 for a classifier
   RateSchedule schedule = RateSchedule::constant;
   double rate = 0;
@@ -81,7 +81,7 @@ struct RankResult {
   std::string route;
   int64_t skipped_steps = 0;
   float loss_scale = 1;
-  float loss = 0;  // known only to a last stage
+  float loss = 0;                             // known only to a last stage
   std::map<std::string, float> phase_losses;  // the latest of each named phase
   std::vector<Evaluation> evaluations;
 };
@@ -95,7 +95,12 @@ struct JobResult {
 // The rank that reports progress: the first replica's last stage.
 inline int lead_rank(const Plan& plan) { return plan.devices.back().stage; }
 
-// Starts one process per device and waits for them.
+// Whether this process has the run's folder and shows its result. In a cluster (links/cluster.h) that is the
+// lead rank's process, and otherwise the launcher.
+bool owns_run(const Plan& plan);
+
+// Starts one process per device and waits for them. In a cluster all processes call it, and each runs its
+// own.
 JobResult run_job(const Job& job);
 
 }  // namespace dpdemo
