@@ -7,7 +7,8 @@ if(NOT DPDEMO_HAVE_CUDA)
 endif()
 
 dpdemo_library(kernels
-  SOURCES batch_norm.cu batch_norm_grad.cu bias.cu elements.cu loss.cu pooling.cu update.cu
+  SOURCES batch_norm.cu batch_norm_grad.cu bias.cu broadcast.cu elements.cu images.cu loss.cu pooling.cu
+          update.cu
   USES dpdemo_kernel_arithmetic nvidia::headers)
 # CMake before 3.25.2 cannot ask nvcc for C++20 by itself, and would fail on inheriting our C++ standard.
 set_target_properties(dpdemo_kernels PROPERTIES CUDA_STANDARD_REQUIRED OFF CUDA_VISIBILITY_PRESET hidden)

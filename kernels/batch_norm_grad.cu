@@ -15,7 +15,8 @@ struct GradientRow {
 template <class T, class Width>
 __device__ GradientRow<T> load_row(const Column<Width>& column, int64_t row, const T* dy, const uint8_t* mask,
                                    const T* x) {
-  return {load(dy + column.at(row), column.width), load(x + column.at(row), column.width),
+  return {load(dy + column.at(row), column.width),
+          x != nullptr ? load(x + column.at(row), column.width) : Pack<T>{},
           mask != nullptr ? mask[column.mask_at(row)] : all_channels};
 }
 
@@ -78,10 +79,11 @@ __global__ void batch_norm_grad_kernel(Matrix matrix, const T* dy, const uint8_t
                                        T* dresidual, float epsilon) {
   const Column<Width> column(matrix);
   if (!column.exists()) return;
-  const Floats mean = column.of(moments, 0);
+  const bool frozen = x == nullptr;
+  const Floats mean = frozen ? Floats{} : column.of(moments, 0);
   const Floats variance = column.of(moments, 1);
-  const Floats mean_dz = column.of(means, 0);
-  Floats slope = column.of(means, 1);
+  const Floats mean_dz = frozen ? Floats{} : column.of(means, 0);
+  Floats slope = frozen ? Floats{} : column.of(means, 1);
   Floats scale = column.of(gamma);
   for (int i = 0; i < pack_size; ++i) {
     const float inverse_deviation = rsqrtf(variance[i] + epsilon);

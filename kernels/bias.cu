@@ -5,8 +5,8 @@ namespace dpdemo::kernels {
 
 // x, y: [rows, channels]; bias: [channels]; mask: [rows, columns]
 template <class T, class Width>
-__global__ void bias_act_kernel(Matrix matrix, const T* x, const float* bias, T* y, uint8_t* mask,
-                                bool relu) {
+__global__ void bias_act_kernel(Matrix matrix, const T* x, const float* bias, T* y, uint8_t* mask, bool relu,
+                                Leak leak) {
   const Column<Width> column(matrix);
   if (!column.exists()) return;
   const Floats shift = bias != nullptr ? column.of(bias) : Floats{};
@@ -16,7 +16,7 @@ __global__ void bias_act_kernel(Matrix matrix, const T* x, const float* bias, T*
         Floats values = widen(pack);
         for (int i = 0; i < pack_size; ++i) values[i] += shift[i];
         if (relu) {
-          const uint8_t passed = apply_relu(values, column.width);
+          const uint8_t passed = apply_relu(values, column.width, leak.slope, leak.gain);
           if (mask != nullptr) mask[column.mask_at(row)] = passed;
         }
         store(y + column.at(row), values, column.width);
@@ -24,9 +24,10 @@ __global__ void bias_act_kernel(Matrix matrix, const T* x, const float* bias, T*
 }
 
 cudaError_t bias_act(const Queue& queue, Matrix matrix, Data x, const float* bias, Data y, uint8_t* mask,
-                     bool relu) {
+                     bool relu, Leak leak) {
   return with_type_and_width(matrix.type, matrix.channels, [&]<class T, class Width>() {
-    return launch(bias_act_kernel<T, Width>, queue, map_grid(queue, matrix), matrix, x, bias, y, mask, relu);
+    return launch(bias_act_kernel<T, Width>, queue, map_grid(queue, matrix), matrix, x, bias, y, mask, relu,
+                  leak);
   });
 }
 
@@ -40,7 +41,7 @@ struct FinishBiasGrad {
 // dy, dx: [rows, channels]; mask: [rows, columns]
 template <class T, class Width>
 __global__ void bias_act_grad_kernel(float* partials, FinishBiasGrad finish, Matrix matrix, const T* dy,
-                                     const uint8_t* mask, T* dx) {
+                                     const uint8_t* mask, T* dx, Leak leak) {
   struct Row {
     Pack<T> dy;
     unsigned mask;
@@ -55,7 +56,7 @@ __global__ void bias_act_grad_kernel(float* partials, FinishBiasGrad finish, Mat
                      mask != nullptr ? mask[column.mask_at(row)] : all_channels};
         },
         [&](int64_t row, const Row& in) {
-          const Floats dz = masked(widen(in.dy), in.mask);
+          const Floats dz = masked(widen(in.dy), in.mask, leak.slope, leak.gain);
           for (int i = 0; i < pack_size; ++i) sums[0][i] += dz[i];
           if (dx != nullptr) store(dx + column.at(row), dz, column.width);
         });
@@ -64,15 +65,15 @@ __global__ void bias_act_grad_kernel(float* partials, FinishBiasGrad finish, Mat
 }
 
 cudaError_t bias_act_grad(const Queue& queue, Matrix matrix, Data dy, const uint8_t* mask, Data dx,
-                          float* dbias) {
+                          float* dbias, Leak leak) {
   const FinishBiasGrad finish{dbias};
   return with_type_and_width(matrix.type, matrix.channels, [&]<class T, class Width>() {
     const auto kernel = bias_act_grad_kernel<T, Width>;
     if (dbias == nullptr) {
-      return launch(kernel, queue, map_grid(queue, matrix), nullptr, finish, matrix, dy, mask, dx);
+      return launch(kernel, queue, map_grid(queue, matrix), nullptr, finish, matrix, dy, mask, dx, leak);
     }
     return launch_sum(kernel, queue, sum_grid(queue, matrix, FinishBiasGrad::sums, /*resident_blocks=*/3),
-                      matrix.channels, finish, matrix, dy, mask, dx);
+                      matrix.channels, finish, matrix, dy, mask, dx, leak);
   });
 }
 

@@ -15,6 +15,9 @@ struct Axes {
   int64_t channel = 0;
 
   DPDEMO_HOST_DEVICE int64_t product() const { return sample * pixel * channel; }
+  DPDEMO_HOST_DEVICE Axes operator+(const Axes& other) const {
+    return {sample + other.sample, pixel + other.pixel, channel + other.channel};
+  }
   DPDEMO_HOST_DEVICE int64_t dot(const Axes& other) const {
     return sample * other.sample + pixel * other.pixel + channel * other.channel;
   }
@@ -32,7 +35,7 @@ inline Axes strides_of(const Axes& sizes) {
 }
 
 // Where element number `index` of a tensor lies.
-DPDEMO_HOST_DEVICE inline Axes position_of(int64_t index, const Axes& sizes) {
+inline Axes position_of(int64_t index, const Axes& sizes) {
   const int64_t row = index / sizes.channel;
   return {row / sizes.pixel, row % sizes.pixel, index % sizes.channel};
 }

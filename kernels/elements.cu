@@ -116,4 +116,39 @@ cudaError_t dropout(const Queue& queue, DType type, int64_t samples, int64_t sam
   });
 }
 
+// These two wait for arithmetic, not for memory, so they use no packs.
+
+template <class T>
+__global__ void map_kernel(int64_t count, const T* x, T* y, MapRule rule) {
+  const int64_t at = thread_number();
+  if (at < count) y[at] = static_cast<T>(rule(static_cast<float>(x[at])));
+}
+
+cudaError_t map(const Queue& queue, DType type, int64_t count, Data x, Data y, MapRule rule) {
+  return with_type(type, [&]<class T>() {
+    return launch(map_kernel<T>, queue, one_thread_each(count), count, x, y, rule);
+  });
+}
+
+// A thread draws one pair. y: [samples, sample_size]; keys: [samples]
+template <class T>
+__global__ void random_kernel(int64_t samples, int64_t sample_size, const uint64_t* keys, T* y, uint64_t salt,
+                              bool normal) {
+  const int64_t pairs = (sample_size + 1) / 2;
+  const int64_t sample = thread_number() / pairs;
+  if (sample >= samples) return;
+  const int64_t even = 2 * (thread_number() - sample * pairs);
+  const Point pair = random_pair(random_bits(keys[sample], salt), even, normal);
+  y[sample * sample_size + even] = static_cast<T>(pair.x);
+  if (even + 1 < sample_size) y[sample * sample_size + even + 1] = static_cast<T>(pair.y);
+}
+
+cudaError_t random(const Queue& queue, DType type, int64_t samples, int64_t sample_size, const uint64_t* keys,
+                   Data y, uint64_t salt, bool normal) {
+  return with_type(type, [&]<class T>() {
+    return launch(random_kernel<T>, queue, one_thread_each(samples * divide_up(sample_size, 2)), samples,
+                  sample_size, keys, y, salt, normal);
+  });
+}
+
 }  // namespace dpdemo::kernels

@@ -9,9 +9,13 @@
 #include "core/step_state.h"
 #include "core/tensor_type.h"
 #include "kernels/arithmetic.h"
+#include "kernels/augmentation.h"
+#include "kernels/broadcast.h"
+#include "kernels/functions.h"
+#include "kernels/resampling.h"
 
-// The launchers of our CUDA kernels. graph/ops.h says what each one computes. They return at once, with
-// the launch's status. Tensors are aligned to 16 bytes, and an absent operand is null.
+// The launchers of our CUDA kernels. graph/ops.h and gan_ops.h say what they compute. They return at once,
+// with the launch's status. Tensors are aligned to 16 bytes, and an absent operand is null.
 namespace dpdemo::kernels {
 
 // Where a kernel runs.
@@ -52,13 +56,34 @@ cudaError_t add(const Queue& queue, DType type, int64_t count, Data a, Data b, D
 cudaError_t accumulate(const Queue& queue, DType type, int64_t count, Data x, float* sum);
 cudaError_t dropout(const Queue& queue, DType type, int64_t samples, int64_t sample_size, Data x,
                     const uint64_t* keys, Data y, float probability, uint64_t salt);
+cudaError_t map(const Queue& queue, DType type, int64_t count, Data x, Data y, MapRule rule);
+cudaError_t random(const Queue& queue, DType type, int64_t samples, int64_t sample_size, const uint64_t* keys,
+                   Data y, uint64_t salt, bool normal);
+
+// ---- broadcast.cu ----
+
+struct Broadcast {
+  Data data;
+  DType type = DType::f32;
+  Axes sizes;
+};
+
+cudaError_t multiply_add(const Queue& queue, const Broadcast& a, const Broadcast& b, const Broadcast& c,
+                         const Broadcast& y, float scale, float offset);
+cudaError_t sum_products(const Queue& queue, const Broadcast& a, const Broadcast& b, const Broadcast& y,
+                         float scale);
 
 // ---- bias.cu ----
 
+struct Leak {
+  float slope = 0;
+  float gain = 1;
+};
+
 cudaError_t bias_act(const Queue& queue, Matrix matrix, Data x, const float* bias, Data y, uint8_t* mask,
-                     bool relu);
+                     bool relu, Leak leak = {});
 cudaError_t bias_act_grad(const Queue& queue, Matrix matrix, Data dy, const uint8_t* mask, Data dx,
-                          float* dbias);
+                          float* dbias, Leak leak = {});
 
 // ---- batch_norm.cu ----
 
@@ -102,6 +127,16 @@ cudaError_t max_pool_grad(const Queue& queue, Pooling pooling, Window window, Da
 cudaError_t average_pool(const Queue& queue, Pooling pooling, Data x, Data y);
 cudaError_t average_pool_grad(const Queue& queue, Pooling pooling, Data dy, Data dx);
 
+// ---- images.cu ----
+
+cudaError_t resample(const Queue& queue, Pooling sizes, Resampling filter, Data x, Data y);
+cudaError_t draw_augmentation(const Queue& queue, int64_t samples, const Augmentations& augmentations);
+// Warp, or with `transposed` WarpGrad.
+cudaError_t warp(const Queue& queue, Pooling sizes, Data x, const Affine* geometry, const float* colors,
+                 Data y, bool transposed);
+cudaError_t adapt_probability(const Queue& queue, const float* measured, const StepState* state,
+                              float* probability, float target, float step);
+
 // ---- loss.cu ----
 
 // A label that names no class makes the loss NaN.
@@ -126,7 +161,7 @@ cudaError_t sgd(const Queue& queue, const Parameters& parameters, float* velocit
                 SgdRule rule);
 cudaError_t adam(const Queue& queue, const Parameters& parameters, float* first_moment, float* second_moment,
                  const StepState* state, AdamRule rule);
-cudaError_t move_average(const Queue& queue, int64_t count, const float* target, float* average,
+cudaError_t move_average(const Queue& queue, DType type, int64_t count, Data target, float* average,
                          const StepState* state, float momentum);
 cudaError_t finish_step(const Queue& queue, StepState* state, bool dynamic_scale, int growth_interval);
 

@@ -109,20 +109,26 @@ __device__ void store(T* to, const Values<From>& values, Part width) {
 
 inline constexpr unsigned all_channels = 0xff;
 
+// What a leaky ReLU makes of a value or of its gradient. With no slope, even an infinity is stopped.
+__device__ inline float leaky(float value, bool passes, float slope, float gain) {
+  if (passes) return value * gain;
+  return slope != 0 ? value * (gain * slope) : 0;
+}
+
 // Applies ReLU and returns its mask. The test is written so that a NaN gets through.
 template <class Width>
-__device__ uint8_t apply_relu(Floats& values, Width width) {
+__device__ uint8_t apply_relu(Floats& values, Width width, float slope = 0, float gain = 1) {
   unsigned mask = 0;
   for (int i = 0; i < pack_size; ++i) {
     const bool passes = !(values[i] <= 0);
-    values[i] = passes ? values[i] : 0;
+    values[i] = leaky(values[i], passes, slope, gain);
     mask |= passes ? 1U << i : 0;
   }
   return static_cast<uint8_t>(mask & ((1U << width.count) - 1));
 }
 
-__device__ inline Floats masked(Floats values, unsigned mask) {
-  for (int i = 0; i < pack_size; ++i) values[i] = (mask & (1U << i)) != 0 ? values[i] : 0;
+__device__ inline Floats masked(Floats values, unsigned mask, float slope = 0, float gain = 1) {
+  for (int i = 0; i < pack_size; ++i) values[i] = leaky(values[i], (mask & (1U << i)) != 0, slope, gain);
   return values;
 }
 

@@ -70,8 +70,9 @@ cudaError_t adam(const Queue& queue, const Parameters& p, float* first_moment, f
   });
 }
 
-__global__ void move_average_kernel(int64_t count, const float* target, float* average,
-                                    const StepState* state, float momentum) {
+template <class T>
+__global__ void move_average_kernel(int64_t count, const T* target, float* average, const StepState* state,
+                                    float momentum) {
   if (state->overflow != 0) return;
   with_own_pack(count, [&](int64_t at, auto width) {
     const Floats goal = load_floats(target + at, width);
@@ -81,9 +82,12 @@ __global__ void move_average_kernel(int64_t count, const float* target, float* a
   });
 }
 
-cudaError_t move_average(const Queue& queue, int64_t count, const float* target, float* average,
+cudaError_t move_average(const Queue& queue, DType type, int64_t count, Data target, float* average,
                          const StepState* state, float momentum) {
-  return launch(move_average_kernel, queue, one_pack_each(count), count, target, average, state, momentum);
+  return with_type(type, [&]<class T>() {
+    return launch(move_average_kernel<T>, queue, one_pack_each(count), count, target, average, state,
+                  momentum);
+  });
 }
 
 __global__ void finish_step_kernel(StepState* state, bool dynamic_scale, int growth_interval) {

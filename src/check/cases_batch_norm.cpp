@@ -128,6 +128,11 @@ void add_backward(Table& table, const NormLayer& layer) {
              note_for(layer),
              {dy, mask, x, statistics, gammas(table, channels), means},
              {output(type, tolerance, over(2)), layer.residual ? output(type, {}, over(0)) : absent()}});
+  if (type.rows() > 100) return;
+  table.add({op::BatchNormGrad{layer.epsilon},
+             note_for(layer),
+             {dy, mask, absent(), statistics, gammas(table, channels), absent()},
+             {output(type, tolerance), layer.residual ? output(type, {}, over(0)) : absent()}});
 }
 
 }  // namespace

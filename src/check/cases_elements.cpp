@@ -35,6 +35,10 @@ void add_casts(Table& table) {
   table.add({op::Cast{}, "edge values", {input(floats({67}), edges)}, {output(narrow)}});
   table.add({op::Cast{}, "edge values", {input(narrow, edges)}, {output(floats({67}))}});
   table.add({op::Cast{}, "copy", {input(narrow, edges)}, {output(narrow)}});
+  for (const TensorType& from : {floats({3, 2, 2, 5}), table.activations({3, 2, 2, 5})}) {
+    table.add(
+        {op::Cast{}, "another shape", {input(from, table.uniform())}, {output(table.activations({3, 20}))}});
+  }
   for (DType dtype : {DType::u8, DType::i32, DType::u64}) {
     const TensorType type{dtype, {67}};
     const Values values = table.integers(std::exp2(8 * size_of(dtype) - 1));
@@ -114,6 +118,27 @@ void add_bias_acts(Table& table) {
   }
 }
 
+void add_leaky_relus(Table& table) {
+  const op::Leak leak{.slope = 0.2F, .gain = 1.41421356F};
+  const Tolerance tolerance{.relative = 4 * roundoff};
+  for (int64_t channels : {3, 20, 32}) {
+    const TensorType x = table.activations({2, 3, 5, channels});
+    const TensorType bias = floats({channels});
+    const Operand y = output(x, tolerance, 0);
+    const Operand dbias = output(bias, {.absolute = sum_error(x.rows(), 1)});
+    const Operand edges = input(x, repeating({0, -0.0, 0.5, not_a_number, -infinity, infinity, -2}));
+    for (const op::Leak& each : {leak, op::Leak{.gain = 2}}) {
+      const char* note = each == leak ? "leaky" : "with a gain";
+      const op::BiasAct act{true, each};
+      table.add(
+          {act, note, {input(x, table.uniform()), input(bias, table.uniform())}, {y, output(mask_type(x))}});
+      table.add({act, note, {edges, absent()}, {y, absent()}, false});
+      table.add({op::BiasActGrad{each}, note, {input(x, table.uniform()), table.random_mask(x)}, {y, dbias}});
+      table.add({op::BiasActGrad{each}, note, {edges, table.random_mask(x)}, {y, absent()}});
+    }
+  }
+}
+
 // `reach` is the size of the largest logit.
 void add_cross_entropy(Table& table, const char* note, const Shape& shape, const Values& values,
                        double reach) {
@@ -144,6 +169,7 @@ void add_element_cases(Table& table) {
   add_sums(table);
   add_dropout(table);
   add_bias_acts(table);
+  add_leaky_relus(table);
 }
 
 void add_loss_cases(Table& table) {

@@ -97,6 +97,18 @@ void add_convolutions(Table& table) {
       // Other filter sizes.
       {.x = {2, 8, 6, 3}, .filters = 10, .size = 4, .slide = {.stride = 2, .padding = 1}},
       {.x = {2, 6, 7, 10}, .filters = 10, .size = 5, .slide = {.stride = 1, .padding = 2}},
+      // StyleGAN2: between sides of 2H + 1 and H, to and from the colours, and after the minibatch deviation.
+      {.x = {2, 9, 9, 32}, .filters = 16, .slide = {.stride = 2, .padding = 0}},
+      {.x = {2, 6, 6, 32}, .filters = 3, .size = 1, .slide = {.stride = 1, .padding = 0}},
+      {.x = {2, 6, 6, 16}, .filters = 1, .size = 1, .slide = {.stride = 1, .padding = 0}},
+      {.x = {2, 6, 6, 3}, .filters = 32, .size = 1, .slide = {.stride = 1, .padding = 0}},
+      {.x = {2, 6, 6, 1}, .filters = 16, .size = 1, .slide = {.stride = 1, .padding = 0}},
+      {.x = {4, 4, 4, 33}, .filters = 32},
+      // DCGAN.
+      {.x = {2, 8, 8, 16}, .filters = 32, .size = 4, .slide = {.stride = 2, .padding = 1}},
+      {.x = {2, 8, 8, 3}, .filters = 64, .size = 4, .slide = {.stride = 2, .padding = 1}},
+      {.x = {2, 8, 8, 1}, .filters = 64, .size = 4, .slide = {.stride = 2, .padding = 1}},
+      {.x = {5, 4, 4, 32}, .filters = 1, .size = 4, .slide = {.stride = 1, .padding = 0}},
   };
   for (const ConvLayer& layer : layers) add_convolution(table, layer);
 }

@@ -98,6 +98,10 @@ void add_move_average(Table& table) {
   };
   for (int64_t length : {short_length, odd_length, long_length}) add("", length, later_step);
   add("overflow", odd_length, overflowed);
+  table.add({op::MoveAverage{.momentum = 0.2F},
+             "",
+             {input(table.activations({odd_length}), table.uniform()), step_state(later_step)},
+             {updated(floats({odd_length}), table.uniform(), update_tolerance(later_step))}});
 }
 
 void add_finish_step(Table& table) {

@@ -29,6 +29,8 @@ std::vector<Case> operator_cases(Precision precision) {
   add_pooling_cases(table);
   add_loss_cases(table);
   add_update_cases(table);
+  add_broadcast_cases(table);
+  add_image_cases(table);
   return table.take();
 }
 

@@ -65,5 +65,7 @@ void add_product_cases(Table& table);
 void add_batch_norm_cases(Table& table);
 void add_pooling_cases(Table& table);
 void add_update_cases(Table& table);
+void add_broadcast_cases(Table& table);
+void add_image_cases(Table& table);
 
 }  // namespace dpdemo::check

@@ -99,11 +99,17 @@ TEST(KernelCode, StreamsWithSixteenByteLoadsAndStores) {
                                          {"check_finite", 2, 0},
                                          {"sgd", 6, 5},
                                          {"adam", 8, 7},
-                                         {"move_average", 4, 2}};
+                                         {"move_average", 3, 2},
+                                         {"multiply_add", 6, 4},
+                                         {"sum_products", 8, 4},
+                                         {"resample", 4, 1}};
   std::set<std::string> seen;
   for (const PtxFile& file : ptx_files()) {
     for (const Kernel& kernel : kernels_in(file)) {
-      if (kernel.name.find("4Part") != std::string::npos) continue;  // for rows that are not aligned
+      // The instances for rows that are not aligned: with a Part, or with a Count of 1.
+      if (kernel.name.find("4Part") != std::string::npos ||
+          kernel.name.find("kernelILi1E") != std::string::npos)
+        continue;
       for (const Streaming& expected : streaming) {
         if (kernel.name.find(expected.name + "_kernel") == std::string::npos) continue;
         seen.insert(expected.name);

@@ -92,6 +92,11 @@ TEST_F(Kernels, SumsAreRightWithAWorkspaceOfAnySize) {
     launched(bias_act_grad({nullptr, 132, workspace.get(), bytes}, {DType::f32, rows, channels}, dy.data(),
                            nullptr, {}, dbias.get()));
     EXPECT_EQ(dbias.read(), expected) << bytes << " bytes";
+    const Buffer<float> sums(channels);
+    launched(sum_products({nullptr, 132, workspace.get(), bytes},
+                          {dy.data(), DType::f32, {1, rows, channels}}, {},
+                          {sums.data(), DType::f32, {1, 1, channels}}, 1));
+    EXPECT_EQ(sums.read(), expected) << bytes << " bytes";
   }
 }
 
@@ -106,7 +111,13 @@ TEST_F(Kernels, SumsGiveTheSameBitsInAnyOrderOfThreadsAndBlocks) {
     const Buffer<std::byte> workspace(1 << 20);
     launched(batch_moments({nullptr, 132, workspace.get(), 1 << 20}, {DType::f32, rows, channels}, x.data(),
                            moments.get(), share.get(), 1));
-    return moments.read();
+    const Buffer<float> squares(1);
+    const Broadcast all{x.data(), DType::f32, {1, rows, channels}};
+    launched(sum_products({nullptr, 132, workspace.get(), 1 << 20}, all, all,
+                          {squares.data(), DType::f32, {1, 1, 1}}, 1));
+    std::vector<float> results = moments.read();
+    results.insert(results.begin(), squares.read()[0]);
+    return results;
   };
   const std::vector<float> first = moments_with(0);
   EXPECT_NEAR(first.back(), 1 / 12.0, 0.005);
@@ -114,7 +125,7 @@ TEST_F(Kernels, SumsGiveTheSameBitsInAnyOrderOfThreadsAndBlocks) {
 }
 
 // ---- Past 2^31 elements ----
-// The kernels find their elements in four ways, and there is a test for each. One tensor takes 4 GiB.
+// The kernels find their elements in five ways, and there is a test for each. One tensor takes 4 GiB.
 
 class SlowKernels : public Kernels {
  protected:
@@ -156,6 +167,16 @@ TEST_F(SlowKernels, ImagesGoPastTwoToThe31) {
   y.write(pooled - 8, eight(5));
   launched(max_pool_grad(no_workspace, pooling, window, y.data(), choice.get(), x.data()));
   EXPECT_EQ(x.read(count - 8, 8), eight(5));
+}
+
+TEST_F(SlowKernels, BroadcastsGoPastTwoToThe31) {
+  Buffer<uint16_t> x(count);
+  const Buffer<float> factors(std::vector{5.0F, 2.0F}), sums(2);
+  const Broadcast all{x.data(), DType::bf16, {2, count / 128, 64}};
+  x.write(count - 8, eight(3));
+  launched(multiply_add(no_workspace, all, {factors.data(), DType::f32, {2, 1, 1}}, {}, all, 1, 0));
+  launched(sum_products(no_workspace, all, {}, {sums.data(), DType::f32, {2, 1, 1}}, 1));
+  EXPECT_THAT(sums.read(), ElementsAre(0, 48));
 }
 
 TEST_F(SlowKernels, LogitsGoPastTwoToThe31) {

@@ -45,8 +45,8 @@ struct Backward {
   HostTensors operator()(const op::Dropout& op) const { return {gradient_of(0, op, {dy, in[1]})}; }
 
   HostTensors operator()(const op::BiasAct& op) const {
-    HostTensors gradients =
-        evaluate(op::BiasActGrad{}, {dy, out[1]}, {op.relu ? zeros(dy) : HostTensor{}, zeros_like(in[1])});
+    HostTensors gradients = evaluate(op::BiasActGrad{op.leak}, {dy, out[1]},
+                                     {op.relu ? zeros(dy) : HostTensor{}, zeros_like(in[1])});
     if (!op.relu) gradients[0] = dy;
     return gradients;
   }
@@ -83,6 +83,30 @@ struct Backward {
 
   HostTensors operator()(const op::CrossEntropy& op) const {
     return {gradient_of(0, op::CrossEntropyGrad{op.weight}, {in[0], in[1], dy})};
+  }
+
+  // An operand that is absent has no gradient.
+  HostTensor summed(int input, float scale, const HostTensor& a, const HostTensor& b) const {
+    return in[input] ? gradient_of(input, op::SumProducts{scale}, {a, b}) : HostTensor{};
+  }
+
+  HostTensors operator()(const op::MultiplyAdd& op) const {
+    return {summed(0, op.scale, dy, in[1]), summed(1, op.scale, dy, in[0]), summed(2, 1, dy, {})};
+  }
+
+  HostTensors operator()(const op::SumProducts& op) const {
+    return {gradient_of(0, op::MultiplyAdd{op.scale}, {dy, in[1], {}}), summed(1, op.scale, in[0], dy)};
+  }
+
+  HostTensors operator()(const op::Resample& op) const {
+    return {gradient_of(0, op::Resample{op.down, op.up, 3 - op.padding, op.gain}, {dy})};
+  }
+
+  HostTensors operator()(const op::Warp&) const {
+    return {gradient_of(0, op::WarpGrad{}, {dy, in[1], in[2]})};
+  }
+  HostTensors operator()(const op::WarpGrad&) const {
+    return {gradient_of(0, op::Warp{}, {dy, in[1], in[2]})};
   }
 
   template <class HasNoBackwardOperator>

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/error.h"
 #include "core/random.h"
+#include "tests/operators/gan_reference.h"
 
 namespace dpdemo::check {
 namespace {
@@ -42,19 +44,25 @@ void for_taps(const op::Slide& slide, int64_t rows, int64_t columns, const HostT
 
 // ---- Elements ----
 
+// What is left of a value that ReLU did not let through.
+double leaked(double value, op::Leak leak) { return leak.slope == 0 ? 0 : value * leak.gain * leak.slope; }
+
 // Stores y[i] = z, through ReLU if asked, and the mask's bit.
-void activate(bool relu, double z, int64_t i, HostTensor& y, HostTensor& mask) {
-  if (relu && z <= 0) return;
-  y[i] = z;
+void activate(bool relu, double z, int64_t i, HostTensor& y, HostTensor& mask, op::Leak leak = {}) {
+  if (relu && z <= 0) {
+    y[i] = leaked(z, leak);
+    return;
+  }
+  y[i] = z * leak.gain;
   const int64_t c = i % y.channels();
   if (mask) mask[i / y.channels() * mask.channels() + c / 8] += 1 << (c % 8);
 }
 
-double masked(const HostTensor& dy, const HostTensor& mask, int64_t i) {
+double masked(const HostTensor& dy, const HostTensor& mask, int64_t i, op::Leak leak = {}) {
   if (!mask) return dy[i];
   const int64_t c = i % dy.channels();
   const auto byte = static_cast<int>(mask[i / dy.channels() * mask.channels() + c / 8]);
-  return (byte >> (c % 8) & 1) != 0 ? dy[i] : 0;
+  return (byte >> (c % 8) & 1) != 0 ? dy[i] * leak.gain : leaked(dy[i], leak);
 }
 
 void run(const op::DecodeImages& op, In in, Out out) {
@@ -84,13 +92,13 @@ void run(const op::Dropout& op, In in, Out out) {
 
 void run(const op::BiasAct& op, In in, Out out) {
   for (int64_t i = 0; i < size(in[0]); ++i) {
-    activate(op.relu, in[0][i] + (in[1] ? in[1][i % in[0].channels()] : 0), i, out[0], out[1]);
+    activate(op.relu, in[0][i] + (in[1] ? in[1][i % in[0].channels()] : 0), i, out[0], out[1], op.leak);
   }
 }
 
-void run(const op::BiasActGrad&, In in, Out out) {
+void run(const op::BiasActGrad& op, In in, Out out) {
   for (int64_t i = 0; i < size(in[0]); ++i) {
-    const double dz = masked(in[0], in[1], i);
+    const double dz = masked(in[0], in[1], i, op.leak);
     if (out[0]) out[0][i] = dz;
     if (out[1]) out[1][i % in[0].channels()] += dz;
   }
@@ -214,8 +222,9 @@ void run(const op::BatchNormGrad& op, In in, Out out) {
   for (int64_t i = 0; i < size(in[0]); ++i) {
     const int64_t c = i % channels;
     const double dz = masked(in[0], in[1], i);
-    const double xhat = normalised(in[2], in[3], i, op.epsilon);
-    out[0][i] = (dz - means[c] - xhat * means[channels + c]) * in[4][c] / deviation(in[3], c, op.epsilon);
+    const double through_moments =
+        means ? means[c] + normalised(in[2], in[3], i, op.epsilon) * means[channels + c] : 0;
+    out[0][i] = (dz - through_moments) * in[4][c] / deviation(in[3], c, op.epsilon);
     if (out[1]) out[1][i] = dz;
   }
 }
@@ -343,14 +352,14 @@ void run(const op::FinishStep& op, In, Out out) {
   out[0] = to_tensor(state);
 }
 
+// The operators of int8 inference are not in the table. They have tests of their own.
+void run(const op::Quantize& op, In, Out) { fail(Failure::internal, "{} has no reference", op.name); }
+void run(const op::QuantizedConv& op, In, Out) { fail(Failure::internal, "{} has no reference", op.name); }
+
 }  // namespace
 
 HostTensors reference(const Op& op, const HostTensors& in, HostTensors out) {
-  std::visit(
-      [&](const auto& which) {
-        if constexpr (requires { run(which, in, out); }) run(which, in, out);
-      },
-      op);
+  std::visit([&](const auto& which) { run(which, in, out); }, op);
   return out;
 }
 

@@ -63,7 +63,10 @@ class FaultyDevice final : public Device {
   [[noreturn]] static void unused() { throw std::logic_error("not a call that a runner makes"); }
 
   static bool reads_outputs(const Op& op) {
-    return std::holds_alternative<op::Accumulate>(op) || op.index() >= Op(op::CheckFinite{}).index();
+    const bool updates =
+        op.index() >= Op(op::CheckFinite{}).index() && op.index() <= Op(op::FinishStep{}).index();
+    return updates || std::holds_alternative<op::Accumulate>(op) ||
+           std::holds_alternative<op::AdaptProbability>(op);
   }
 
   static HostTensors load(const std::vector<Array>& arrays, bool as_zeros) {
@@ -96,7 +99,8 @@ bool accepts(DType type, double actual, double expected, Tolerance tolerance = {
 
 TEST(OperatorTable, HasACaseForEveryOperatorInEachPrecision) {
   for (Precision precision : precisions) {
-    std::set<size_t> covered;
+    // These two run only on the CPU, and have tests of their own.
+    std::set<size_t> covered{Op(op::Quantize{}).index(), Op(op::QuantizedConv{}).index()};
     for (const Case& which : operator_cases(precision)) covered.insert(which.op.index());
     EXPECT_EQ(covered.size(), std::variant_size_v<Op>) << name_of(precision);
   }
@@ -109,7 +113,8 @@ TEST(OperatorTable, ReferenceGradientsMatchFiniteDifferences) {
   EXPECT_THAT(report.failures, IsEmpty());
   EXPECT_THAT(report.operators,
               testing::UnorderedElementsAre("dropout", "bias_act", "conv", "matmul", "batch_norm", "max_pool",
-                                            "average_pool", "cross_entropy"));
+                                            "average_pool", "cross_entropy", "multiply_add", "sum_products",
+                                            "resample", "warp", "warp_grad"));
 }
 
 TEST(OperatorTable, FiniteDifferencesCatchAWrongGradient) {

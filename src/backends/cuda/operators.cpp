@@ -26,6 +26,11 @@ kernels::Pooling pooling(const Array& x, const Array& y) {
   return {x.dtype, x.shape.at(0), size(x, 3), size(x, 1), size(x, 2), size(y, 1), size(y, 2)};
 }
 
+kernels::Broadcast broadcast(const Array& array) {
+  if (!array) return {};
+  return {data(array), array.dtype, kernels::sizes_of(array)};
+}
+
 kernels::Parameters parameters(const Array& gradients, const Array& weights, const Array& working) {
   return {weights.elements(), floats(gradients), floats(weights), data(working),
           working ? working.dtype : DType::f32};
@@ -63,12 +68,12 @@ cudaError_t launch(const op::Dropout& op, const Queue& queue, const Arrays& in, 
 
 cudaError_t launch(const op::BiasAct& op, const Queue& queue, const Arrays& in, const Arrays& out) {
   return kernels::bias_act(queue, matrix(in[0]), data(in[0]), floats(in[1]), data(out[0]), bytes(out[1]),
-                           op.relu);
+                           op.relu, {op.leak.slope, op.leak.gain});
 }
 
-cudaError_t launch(const op::BiasActGrad& /*op*/, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::bias_act_grad(queue, matrix(in[0]), data(in[0]), bytes(in[1]), data(out[0]),
-                                floats(out[1]));
+cudaError_t launch(const op::BiasActGrad& op, const Queue& queue, const Arrays& in, const Arrays& out) {
+  return kernels::bias_act_grad(queue, matrix(in[0]), data(in[0]), bytes(in[1]), data(out[0]), floats(out[1]),
+                                {op.leak.slope, op.leak.gain});
 }
 
 cudaError_t launch(const op::BatchMoments& op, const Queue& queue, const Arrays& in, const Arrays& out) {
@@ -139,12 +144,61 @@ cudaError_t launch(const op::Adam& op, const Queue& queue, const Arrays& in, con
 }
 
 cudaError_t launch(const op::MoveAverage& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::move_average(queue, in[0].elements(), floats(in[0]), floats(out[0]), state(in[1]),
-                               op.momentum);
+  return kernels::move_average(queue, in[0].dtype, in[0].elements(), data(in[0]), floats(out[0]),
+                               state(in[1]), op.momentum);
 }
 
 cudaError_t launch(const op::FinishStep& op, const Queue& queue, const Arrays& /*in*/, const Arrays& out) {
   return kernels::finish_step(queue, state(out[0]), op.dynamic_scale, op.growth_interval);
+}
+
+cudaError_t launch(const op::MultiplyAdd& op, const Queue& queue, const Arrays& in, const Arrays& out) {
+  return kernels::multiply_add(queue, broadcast(in[0]), broadcast(in[1]), broadcast(in[2]), broadcast(out[0]),
+                               op.scale, op.offset);
+}
+
+cudaError_t launch(const op::SumProducts& op, const Queue& queue, const Arrays& in, const Arrays& out) {
+  return kernels::sum_products(queue, broadcast(in[0]), broadcast(in[1]), broadcast(out[0]), op.scale);
+}
+
+cudaError_t launch(const op::Map& op, const Queue& queue, const Arrays& in, const Arrays& out) {
+  return kernels::map(queue, in[0].dtype, in[0].elements(), data(in[0]), data(out[0]),
+                      {static_cast<kernels::Function>(op.function), op.exponent, op.scale, op.shift});
+}
+
+cudaError_t launch(const op::Random& op, const Queue& queue, const Arrays& in, const Arrays& out) {
+  const int64_t samples = out[0].shape[0];
+  return kernels::random(queue, out[0].dtype, samples, out[0].elements() / samples, in[0].as<uint64_t>(),
+                         data(out[0]), op.salt, op.normal);
+}
+
+cudaError_t launch(const op::Resample& op, const Queue& queue, const Arrays& in, const Arrays& out) {
+  return kernels::resample(queue, pooling(in[0], out[0]), {op.up, op.down, op.padding, op.gain}, data(in[0]),
+                           data(out[0]));
+}
+
+cudaError_t launch(const op::DrawAugmentation& op, const Queue& queue, const Arrays& in, const Arrays& out) {
+  return kernels::draw_augmentation(queue, out[0].shape[0],
+                                    {in[0].as<uint64_t>(), floats(in[1]), out[0].as<kernels::Affine>(),
+                                     floats(out[1]), floats(out[2]), size(out[2], 1), op.side, op.salt});
+}
+
+cudaError_t launch(const op::Warp& /*op*/, const Queue& queue, const Arrays& in, const Arrays& out) {
+  return kernels::warp(queue, pooling(in[0], out[0]), data(in[0]), in[1].as<kernels::Affine>(), floats(in[2]),
+                       data(out[0]), /*transposed=*/false);
+}
+
+cudaError_t launch(const op::WarpGrad& /*op*/, const Queue& queue, const Arrays& in, const Arrays& out) {
+  return kernels::warp(queue, pooling(in[0], out[0]), data(in[0]), in[1].as<kernels::Affine>(), floats(in[2]),
+                       data(out[0]), /*transposed=*/true);
+}
+
+cudaError_t launch(const op::AdaptProbability& op, const Queue& queue, const Arrays& in, const Arrays& out) {
+  return kernels::adapt_probability(queue, floats(in[0]), state(in[1]), floats(out[0]), op.target, op.step);
+}
+
+[[noreturn]] void refuse_int8(std::string_view name) {
+  fail(Failure::input, "int8 runs on the CPU only, so a GPU has no {}: use --backend cpu", name);
 }
 
 // A misaligned 16-byte load would fault on the card, long after the call that caused it.
@@ -182,16 +236,16 @@ Task Operators::bind(const op::MatMul& matmul, const Operands& operands) {
   return products_.prepare(matmul, operands);
 }
 
+Task Operators::bind(const op::Quantize& op, const Operands& /*operands*/) { refuse_int8(op.name); }
+Task Operators::bind(const op::QuantizedConv& op, const Operands& /*operands*/) { refuse_int8(op.name); }
+
 template <class Kernel>
 Task Operators::bind(const Kernel& op, const Operands& operands) {
-  if constexpr (!requires(Queue queue) { launch(op, queue, operands.in, operands.out); }) {
-    fail(Failure::input, "the CUDA back end has no {}", op.name);
-  } else
-    return [this, op, operands] {
-      const Queue queue{streams_[Stream::compute], multiprocessors_, operands.workspace.data(),
-                        std::ssize(operands.workspace)};
-      check(launch(op, queue, operands.in, operands.out), op.name);
-    };
+  return [this, op, operands] {
+    const Queue queue{streams_[Stream::compute], multiprocessors_, operands.workspace.data(),
+                      std::ssize(operands.workspace)};
+    check(launch(op, queue, operands.in, operands.out), op.name);
+  };
 }
 
 Task Operators::prepare(const Op& op, const Operands& operands) {

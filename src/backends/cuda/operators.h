@@ -19,6 +19,8 @@ class Operators {
   Task bind(const op::ConvInputGrad& conv, const Operands& operands);
   Task bind(const op::ConvWeightGrad& conv, const Operands& operands);
   Task bind(const op::MatMul& matmul, const Operands& operands);
+  static Task bind(const op::Quantize& op, const Operands& operands);
+  static Task bind(const op::QuantizedConv& op, const Operands& operands);
   template <class Kernel>
   Task bind(const Kernel& op, const Operands& operands);
 

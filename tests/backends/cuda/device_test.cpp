@@ -64,6 +64,13 @@ TEST_F(CudaDevice, RefusesAMisalignedOperand) {
       fails_with(Failure::internal, "aligned"));
 }
 
+TEST_F(CudaDevice, SendsInt8ToTheCpu) {
+  const auto device = open_device({});
+  for (const Op& op : {Op(op::Quantize{}), Op(op::QuantizedConv{})}) {
+    EXPECT_THAT([&] { device->prepare(op, {}); }, fails_with(Failure::input, "--backend cpu"));
+  }
+}
+
 TEST_F(CudaDevice, WritingWaitsForEveryStream) {
   for (const uint64_t seed : {0, 1, 2, 3}) {
     emulation::reset({.seed = seed});

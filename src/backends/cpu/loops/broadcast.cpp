@@ -149,10 +149,7 @@ class Summation {
 
  private:
   Piece piece(int64_t task, int64_t term) const {
-    const Axes kept = kernels::position_of(task, tasks_);
-    const Axes summed = kernels::position_of(term, terms_);
-    return tiling_.piece(
-        {kept.sample + summed.sample, kept.pixel + summed.pixel, kept.channel + summed.channel});
+    return tiling_.piece(kernels::position_of(task, tasks_) + kernels::position_of(term, terms_));
   }
 
   int64_t outputs(const Piece& piece) const {
