@@ -1,5 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 dpdemo_library(train
-  SOURCES classifier.cpp evaluation.cpp feed.cpp gan.cpp inputs.cpp job.cpp rate.cpp trainer.cpp weights.cpp
+  SOURCES classifier.cpp evaluation.cpp feed.cpp gan.cpp inputs.cpp job.cpp rate.cpp trainer.cpp
+          variables.cpp weights.cpp
   USES dpdemo_data dpdemo_executor dpdemo_models
   PRIVATE dpdemo_cpu dpdemo_links nlohmann_json::nlohmann_json)
