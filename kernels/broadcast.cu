@@ -177,8 +177,9 @@ cudaError_t launch_sum_products(const Queue& queue, const Broadcast& a, const Br
   const unsigned lanes = std::bit_floor(
       static_cast<unsigned>(std::clamp<int64_t>(terms.count / 4, 1, block_size / side_by_side)));
   const int64_t blocks = divide_up(outputs.count, block_size / lanes);
+  constexpr int64_t resident_blocks = 3;  // that a multiprocessor has the registers for
   const int64_t elements = y.sizes.product();
-  const int64_t parts = std::min({terms.count / (8 * lanes), divide_up(4 * queue.multiprocessors, blocks),
+  const int64_t parts = std::min({terms.count / (8 * lanes), resident_blocks * queue.multiprocessors / blocks,
                                   queue.workspace_bytes / (elements * int64_t{sizeof(float)})});
 
   const auto start = [&](int64_t rows_of_blocks, const Broadcast& to, float factor) {

@@ -65,7 +65,9 @@ TEST_P(CpuWork, AdaptsToASmallWorkspaceOrSaysThatItCannot) {
 
   for (const Case& which : operator_cases(GetParam())) {
     const std::string_view name = name_of(which.op);
-    if (!name.starts_with("conv") && !name.starts_with("batch") && name != "matmul") continue;
+    const bool has_scratch =
+        name.starts_with("conv") || name.starts_with("batch") || name == "matmul" || name == "resample";
+    if (!has_scratch) continue;
     const HostTensors expected = reference(which);
     for (Runner& runner : runners) {
       try {

@@ -65,8 +65,12 @@ class Reader {
     if (start != held_start_ || piece.size() > held_size_) {
       with_type(array_.dtype, [&]<class T>(T) {
         const T* from = array_.as<T>() + start;
-        dense ? lay_out(from, 1, piece.size(), 1)
-              : lay_out(from, piece.pixels, piece.channels, strides_.channel);
+        if (dense) return lay_out(from, 1, piece.size(), 1);
+        if (strides_.pixel != 0) return lay_out(from, piece.pixels, piece.channels, strides_.channel);
+        lay_out(from, 1, piece.channels, strides_.channel);
+        for (int64_t done = piece.channels; done < piece.size(); done *= 2) {
+          std::memcpy(&buffer_[done], buffer_.data(), std::min(done, piece.size() - done) * sizeof(float));
+        }
       });
       held_start_ = start;
       held_size_ = piece.size();
