@@ -1,12 +1,33 @@
-find_package(ZLIB REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
+find_package(ZLIB REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 
+# Makes the target data::NAME, for libraries whose CMake package is missing or broken on some systems.
+function(find_data_library name header)
+  find_path(DPDEMO_${name}_INCLUDE ${header} REQUIRED)
+  find_library(DPDEMO_${name}_LIBRARY ${name} REQUIRED)
+  add_library(data::${name} UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(data::${name} PROPERTIES
+    IMPORTED_LOCATION ${DPDEMO_${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${DPDEMO_${name}_INCLUDE})
+endfunction()
+find_data_library(sndfile sndfile.h)
+find_data_library(webp webp/decode.h)
+find_data_library(webpdemux webp/demux.h)
+find_data_library(zip zip.h)
+
 dpdemo_library(data
-  SOURCES dataset.cpp file.cpp generated.cpp idx.cpp parallel.cpp prefetcher.cpp preprocessing.cpp resize.cpp
-          safetensors.cpp sampler.cpp writers.cpp
+  SOURCES dataset.cpp file.cpp file_kind.cpp file_tree.cpp formats.cpp generated.cpp input.cpp parallel.cpp
+          prefetcher.cpp preprocessing.cpp resize.cpp safetensors.cpp sample_file.cpp sampler.cpp writers.cpp
+          zip_tree.cpp
+          arrays/cifar.cpp arrays/csv.cpp arrays/csv_rows.cpp arrays/idx.cpp arrays/npy_file.cpp arrays/numpy.cpp
+          arrays/stored_images.cpp
+          media/bmp.cpp media/class_folders.cpp media/jpeg.cpp media/media_set.cpp media/picture.cpp media/png.cpp
+          media/recording.cpp media/spectrogram.cpp media/webp.cpp
   USES dpdemo_core Threads::Threads
-  PRIVATE ZLIB::ZLIB PNG::PNG nlohmann_json::nlohmann_json)
+  PRIVATE Eigen3::Eigen JPEG::JPEG PNG::PNG ZLIB::ZLIB nlohmann_json::nlohmann_json data::sndfile data::webpdemux
+          data::webp data::zip)
 
 # These have loops over every pixel of every batch, which GCC vectorises only with these flags.
 set_source_files_properties(generated.cpp resize.cpp sampler.cpp

@@ -1,58 +1,124 @@
 #include "data/dataset.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/random.h"
+#include "core/units.h"
+#include "data/formats.h"
 #include "data/generated.h"
-#include "data/idx.h"
 #include "data/resize.h"
 
 namespace dpdemo {
 namespace {
 
-namespace fs = std::filesystem;
+constexpr const char* fashion_mnist_folder = "/usr/share/datasets/fashion-mnist/";
 
-constexpr const char* fashion_mnist_folder = "/usr/share/datasets/fashion-mnist";
+bool fashion_mnist_installed() {
+  const std::string images = std::string(fashion_mnist_folder) + "train-images-idx3-ubyte";
+  std::error_code ignored;
+  return std::filesystem::exists(images + ".gz", ignored) || std::filesystem::exists(images, ignored);
+}
 
-bool fashion_mnist_installed() { return holds_idx_files(fashion_mnist_folder); }
-
-Dataset open_fashion_mnist() {
+Found open_fashion_mnist(DataRequest request) {
   if (!fashion_mnist_installed()) {
     fail(Failure::input,
          "Fashion-MNIST is not in {}. Install it with `sudo apt-get install dataset-fashion-mnist`, give "
          "--data a folder that holds its IDX files, or use --data shapes.",
          fashion_mnist_folder);
   }
-  Dataset data = open_idx_folder(fashion_mnist_folder);
-  data.name = "fashion-mnist";
-  data.classes = {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
-                  "Sandal",      "Shirt",   "Sneaker",  "Bag",   "Ankle boot"};
-  return data;
+  request.source = fashion_mnist_folder;
+  Found found = open_path(request);
+  found.data.classes = {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
+                        "Sandal",      "Shirt",   "Sneaker",  "Bag",   "Ankle boot"};
+  return found;
 }
 
-// The place where a path's format is worked out.
-Dataset open_path(const std::string& path) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error) {
-    fail(Failure::input,
-         "cannot open the data '{}': {}. --data takes a folder, fashion-mnist, shapes or synthetic.", path,
-         error.message());
-  }
-  if (!fs::is_directory(status)) {
-    fail(Failure::input, "'{}' is not a folder. Give --data the folder that holds the IDX files.", path);
-  }
-  return open_idx_folder(path);
-}
-
-Dataset open_source(const DataRequest& request) {
-  if (request.source == "fashion-mnist") return open_fashion_mnist();
-  if (request.source == "shapes") return shapes_dataset();
-  if (request.source != "synthetic") return open_path(request.source);
+Found open_source(const DataRequest& request) {
+  if (request.source == "fashion-mnist") return open_fashion_mnist(request);
+  if (request.source == "shapes") return {shapes_dataset()};
+  if (request.source != "synthetic") return open_path(request);
   // Noise is made at the size wanted: resizing it would add time to a measurement of speed.
-  ImageShape shape = request.synthetic_shape;
-  if (request.resolution != 0) shape.height = shape.width = request.resolution;
-  return synthetic_dataset(shape, request.synthetic_classes);
+  const ImageShape shape = choose_preprocessing(request, {.shape = request.synthetic_shape}).shape;
+  return {.data = synthetic_dataset(shape, request.synthetic_classes), .may_split = false};
+}
+
+class ResizedImages final : public Images {
+ public:
+  ResizedImages(std::unique_ptr<Images> images, ImageShape from, Preprocessing wanted)
+      : images_(std::move(images)), from_(from), wanted_(wanted) {}
+
+  int64_t size() const override { return images_->size(); }
+  int32_t label(int64_t index) const override { return images_->label(index); }
+  void read(int64_t index, std::span<uint8_t> pixels) const override {
+    std::vector<uint8_t> original(from_.bytes());
+    images_->read(index, original);
+    resize(original, from_, wanted_, pixels);
+  }
+
+ private:
+  std::unique_ptr<Images> images_;
+  ImageShape from_;
+  Preprocessing wanted_;
+};
+
+// Whoever made an array has framed its images already, so they are stretched and not cropped.
+void prepare_array(const DataRequest& request, Dataset& data) {
+  data.preprocessing = choose_preprocessing(request, {.shape = data.shape});
+  const ImageShape wanted = data.preprocessing.shape;
+  if (wanted == data.shape) return;
+  if (!request.preprocessing)
+    data.preprocessing.crop = wanted.height * data.shape.width == wanted.width * data.shape.height;
+  for (std::unique_ptr<Images>* part : {&data.train, &data.test}) {
+    if (*part) *part = std::make_unique<ResizedImages>(std::move(*part), data.shape, data.preprocessing);
+  }
+  data.shape = wanted;
+}
+
+class Subset final : public Images {
+ public:
+  Subset(std::shared_ptr<const Images> all, std::vector<int64_t> indexes)
+      : all_(std::move(all)), indexes_(std::move(indexes)) {
+    std::ranges::sort(indexes_);
+  }
+
+  int64_t size() const override { return std::ssize(indexes_); }
+  int32_t label(int64_t index) const override { return all_->label(indexes_[index]); }
+  void read(int64_t index, std::span<uint8_t> pixels) const override { all_->read(indexes_[index], pixels); }
+  bool reads_quickly() const override { return all_->reads_quickly(); }
+
+ private:
+  std::shared_ptr<const Images> all_;
+  std::vector<int64_t> indexes_;
+};
+
+// A tenth of each class. The seed is fixed, so that runs with any --seed are tested on the same images.
+void hold_back_test_set(Dataset& data) {
+  std::vector<std::vector<int64_t>> classes(data.classes.size());
+  for (int64_t i = 0; i < data.train->size(); ++i) classes[data.train->label(i)].push_back(i);
+  std::vector<int64_t> train;
+  std::vector<int64_t> test;
+  for (size_t label = 0; label < classes.size(); ++label) {
+    std::vector<int64_t>& members = classes[label];
+    const uint64_t key = random_bits(random_key(0, Draw::split), label);
+    for (size_t left = (members.size() + 5) / 10; left > 0; --left) {
+      std::swap(members[random_bits(key, left) % members.size()], members.back());
+      test.push_back(members.back());
+      members.pop_back();
+    }
+    train.insert(train.end(), members.begin(), members.end());
+  }
+  if (test.empty()) {
+    data.notes.emplace_back("The data has no test part, and too few images to hold any back.");
+    return;
+  }
+  data.notes.push_back(
+      fmt::format("The data has no test part, so a tenth of each class is held back: {} of {}.",
+                  format_count(std::ssize(test)), format_count(data.train->size())));
+  const std::shared_ptr<const Images> all = std::move(data.train);
+  data.train = std::make_unique<Subset>(all, std::move(train));
+  data.test = std::make_unique<Subset>(all, std::move(test));
 }
 
 }  // namespace
@@ -63,26 +129,44 @@ std::vector<std::string> numbered_classes(int count) {
   return classes;
 }
 
+Preprocessing choose_preprocessing(const DataRequest& request, Preprocessing natural) {
+  if (request.preprocessing) {
+    if (request.preprocessing->kind == natural.kind) return *request.preprocessing;
+    const bool audio = natural.kind == Preprocessing::Kind::audio;
+    fail(Failure::input, "'{0}' holds {1}, but the model was trained on {2}. Give --data {2}.",
+         request.source, audio ? "recordings" : "images", audio ? "images" : "recordings");
+  }
+  int side = request.resolution;
+  for (size_t i = 0; i < request.sides.size() && request.resolution == 0; ++i) {
+    if (side < std::max(natural.shape.height, natural.shape.width)) side = request.sides[i];
+  }
+  if (side != 0) natural.shape.height = natural.shape.width = side;
+  if (request.channels != 0) natural.shape.channels = request.channels;
+  return natural;
+}
+
 std::string default_data_source() { return fashion_mnist_installed() ? "fashion-mnist" : "shapes"; }
 
 Dataset open_dataset(const DataRequest& request) {
-  int side = request.resolution;
-  if (side < 0 || side > largest_image_side) {
-    fail(Failure::input, "--resolution {} is out of range. Give a number from 1 to {}.", side,
+  if (request.resolution < 0 || request.resolution > largest_image_side) {
+    fail(Failure::input, "--resolution {} is out of range. Give a number from 1 to {}.", request.resolution,
          largest_image_side);
   }
-  Dataset data = open_source(request);
-  for (size_t i = 0; i < request.sides.size() && request.resolution == 0; ++i) {
-    if (side < std::max(data.shape.height, data.shape.width)) side = request.sides[i];
+  Found found = open_source(request);
+  Dataset& data = found.data;
+  data.name = request.source;
+  if (!found.prepared) prepare_array(request, data);
+
+  if (request.evaluate_only) {
+    if (!data.test) {
+      data.test = std::move(data.train);
+      data.notes.emplace_back("The data has no test part, so all of it is evaluated.");
+    }
+    data.train.reset();
+  } else if (!data.test && request.needs_labels && found.may_split) {
+    hold_back_test_set(data);
   }
-  const ImageShape wanted{side, side, data.shape.channels};
-  if (side != 0 && data.shape != wanted) {
-    data.train = resized(std::move(data.train), data.shape, side, side);
-    if (data.test) data.test = resized(std::move(data.test), data.shape, side, side);
-    data.shape = wanted;
-  }
-  data.preprocessing.shape = data.shape;
-  return data;
+  return std::move(data);
 }
 
 }  // namespace dpdemo

@@ -36,13 +36,13 @@ struct Dataset {
 
 struct DataRequest {
   std::string source;  // a path, "fashion-mnist", "shapes" or "synthetic"
-  int resolution = 0;  // resize to this height and width; 0 keeps the size
+  int resolution = 0;  // resize to this height and width; 0 leaves the choice to open_dataset
   // For a network that takes only these sides, in rising order. With no resolution, the images are resized
   // to the first that is large enough, or else to the last.
   std::vector<int> sides;
   bool needs_labels = true;  // false for a GAN: a flat folder will do, and no image is held back for testing
   bool skip_bad = false;     // pass over empty and damaged files
-  // What "synthetic" imitates: the model's own input.
+  // What "synthetic" imitates: the model's own input. Large images, and those of several sizes, get its side.
   ImageShape synthetic_shape;
   int synthetic_classes = 0;
   int channels = 0;  // 1 or 3 makes every image grey or colour; 0 follows the data
@@ -51,10 +51,15 @@ struct DataRequest {
   // Nothing is held back: `test` is the data's test part if it has one and otherwise all of it, and `train`
   // is null. `classes` are still the data's own.
   bool evaluate_only = false;
+  // The most of each part of an IDX, CIFAR, NumPy or CSV set that is kept in memory. The rest is streamed.
+  int64_t memory_bytes = int64_t{256} << 20;
 };
 
 // "0", "1" and so on, for data whose classes have no names.
 std::vector<std::string> numbered_classes(int count);
+
+// What the request makes of data that would be prepared as `natural` if nothing were asked.
+Preprocessing choose_preprocessing(const DataRequest& request, Preprocessing natural);
 
 // "fashion-mnist" where it is installed, and "shapes" otherwise.
 std::string default_data_source();

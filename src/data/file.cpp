@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/pulse.h"
 
 namespace dpdemo {
 
@@ -41,6 +42,7 @@ int64_t File::size() const {
 }
 
 void File::read(int64_t offset, std::span<std::byte> to) const {
+  note_progress();  // every reader comes through here, so a long scan is not taken for a stall
   while (!to.empty()) {
     const ssize_t count = ::pread(descriptor_, to.data(), to.size(), offset);
     if (count < 0 && errno == EINTR) continue;

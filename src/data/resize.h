@@ -1,13 +1,15 @@
 #pragma once
 
-#include <memory>
+#include <span>
 
-#include "data/dataset.h"
+#include "data/preprocessing.h"
 
 namespace dpdemo {
 
-// `images` at another height and width, resized as each is read. The filter is that of PyTorch's
-// interpolate(mode="bilinear", antialias=True), rounded to the nearest byte.
-std::unique_ptr<Images> resized(std::unique_ptr<Images> images, ImageShape from, int height, int width);
+// Brings an image to `wanted.shape`. The filter is that of PyTorch's interpolate(mode="bilinear",
+// antialias=True), rounded to the nearest byte. With `wanted.crop` the proportions stay, as with
+// torchvision's Resize and CenterCrop. Grey becomes three equal channels, and colour becomes its luma.
+void resize(std::span<const uint8_t> image, ImageShape shape, const Preprocessing& wanted,
+            std::span<uint8_t> to);
 
 }  // namespace dpdemo

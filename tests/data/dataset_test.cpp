@@ -1,17 +1,14 @@
 #include "data/dataset.h"
 
-#include <zlib.h>
-
 #include <numeric>
 #include <set>
 
-#include "tests/data/helpers.h"
+#include "tests/data/data_files.h"
 
 namespace dpdemo {
 namespace {
 
 using testing::ElementsAre;
-using Pixels = std::vector<uint8_t>;
 
 constexpr const char* train_images = "train-images-idx3-ubyte";
 constexpr const char* train_labels = "train-labels-idx1-ubyte";
@@ -22,33 +19,6 @@ std::string idx(const std::vector<uint32_t>& sizes, const std::string& values, c
     for (int shift : {24, 16, 8, 0}) bytes += static_cast<char>(size >> shift);
   }
   return bytes + values;
-}
-
-std::string gzipped(std::string bytes) {
-  z_stream stream{};
-  EXPECT_EQ(deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, /*with a gzip header*/ 31, 8, Z_DEFAULT_STRATEGY),
-            Z_OK);
-  std::string result(deflateBound(&stream, bytes.size()), '\0');
-  stream.next_in = reinterpret_cast<Bytef*>(bytes.data());
-  stream.avail_in = bytes.size();
-  stream.next_out = reinterpret_cast<Bytef*>(result.data());
-  stream.avail_out = result.size();
-  EXPECT_EQ(deflate(&stream, Z_FINISH), Z_STREAM_END);
-  result.resize(stream.total_out);
-  EXPECT_EQ(deflateEnd(&stream), Z_OK);
-  return result;
-}
-
-std::string pattern(int count) {
-  std::string values;
-  for (int64_t i = 0; i < count; ++i) values += static_cast<char>(i * i * 7 + i * 31);
-  return values;
-}
-
-Pixels image(const Dataset& data, const Images& images, int64_t index) {
-  Pixels pixels(data.shape.bytes());
-  images.read(index, pixels);
-  return pixels;
 }
 
 class Idx : public FileTest {
@@ -90,6 +60,34 @@ TEST_F(Idx, ReadsGzippedColourFilesUnderEitherSpelling) {
   ASSERT_NE(data.test, nullptr);
   EXPECT_EQ(data.test->label(0), 200);
   EXPECT_THAT(image(data, *data.test, 0), ElementsAre('m', 'n', 'o', 'p', 'q', 'r'));
+}
+
+TEST_F(Idx, IsFoundBelowAFolderAndInAZipButNotTwice) {
+  const Files files{{"MNIST/raw/train-images.idx3-ubyte.gz", gzipped(images_)},
+                    {"MNIST/raw/train-labels.idx1-ubyte", idx({2}, "ab")}};
+  const Dataset data = open_dataset({write("mnist.zip", zipped(files))});
+  EXPECT_EQ(image(data, *data.train, 0), bytes_of("abcdef"));
+  for (const auto& [name, bytes] : files) write("two/" + name, bytes);
+  EXPECT_EQ(open_dataset({folder_ / "two"}).train->label(1), 'b');
+  for (const auto& [name, bytes] : files) write("two/Fashion" + name, bytes);
+  expect_refused([&] { open_dataset({folder_ / "two"}); }, "FashionMNIST/raw", "the one that you mean");
+}
+
+TEST_F(Idx, StreamsWhatDoesNotFitInMemory) {
+  for (const std::string& bytes : {images_, gzipped(images_)}) {
+    write(train_images, bytes);
+    const Dataset data = open_dataset({.source = folder_, .memory_bytes = 6});
+    EXPECT_FALSE(data.train->reads_quickly());
+    EXPECT_EQ(image(data, *data.train, 0), bytes_of("abcdef"));
+    EXPECT_EQ(image(data, *data.train, 1), bytes_of("ghijkl"));
+  }
+}
+
+TEST_F(Idx, NeedsNoLabelsForAGanAndFollowsItsSides) {
+  std::filesystem::remove(folder_ / train_labels);
+  const Dataset data = open_dataset({.source = folder_, .sides = {2, 4, 8}, .needs_labels = false});
+  EXPECT_EQ(data.shape, (ImageShape{4, 4, 1}));
+  EXPECT_FALSE(data.preprocessing.crop);
 }
 
 TEST_F(Idx, RefusesAFileCutAtAnyByte) {
@@ -196,7 +194,8 @@ TEST(Shapes, IsTheSameEachTimeAndItsTestImagesAreNew) {
 }
 
 TEST(Synthetic, TakesTheModelsShapeAndHasNoTestSet) {
-  const Dataset data = open_dataset({"synthetic", 64, {224, 224, 3}, 7});
+  const Dataset data = open_dataset(
+      {.source = "synthetic", .resolution = 64, .synthetic_shape = {224, 224, 3}, .synthetic_classes = 7});
   EXPECT_EQ(data.shape, (ImageShape{64, 64, 3}));
   EXPECT_EQ(data.classes.size(), 7U);
   EXPECT_EQ(data.train->size(), 50000);

@@ -22,6 +22,7 @@ class FileTest : public testing::Test {
   void TearDown() override { std::filesystem::remove_all(folder_); }
 
   std::filesystem::path write(const std::string& name, const std::string& bytes) const {
+    std::filesystem::create_directories((folder_ / name).parent_path());
     EXPECT_TRUE(std::ofstream(folder_ / name, std::ios::binary) << bytes << std::flush);
     return folder_ / name;
   }

@@ -2,8 +2,12 @@
 
 #include <gmock/gmock.h>
 
+#include <atomic>
 #include <map>
 #include <set>
+
+#include "core/error.h"
+#include "data/prefetcher.h"
 
 namespace dpdemo {
 namespace {
@@ -128,6 +132,59 @@ TEST(Sampler, CropsAtEveryOffsetUpToAnEighthOfTheSide) {
     }
     expect_evenly_drawn(first_samples(data, 3000, 1, true, Augment::crop_flip).pixels, crops);
   }
+}
+
+// Counts its reads, and cannot read one image.
+class WatchedImages final : public Images {
+ public:
+  WatchedImages(std::atomic<int>& reads, int64_t bad) : reads_(reads), bad_(bad) {}
+  int64_t size() const override { return 1000; }
+  int32_t label(int64_t index) const override { return static_cast<int32_t>(index); }
+  void read(int64_t index, std::span<uint8_t> /*pixels*/) const override {
+    ++reads_;
+    if (index == bad_) fail(Failure::input, "bad image");
+  }
+
+ private:
+  std::atomic<int>& reads_;
+  int64_t bad_;
+};
+
+TEST(Prefetcher, GivesWhatTheSamplerWouldWithAnyThreads) {
+  const Dataset data = counting(37, {9, 8, 3});
+  Sampler sampler(data, 5, true, Augment::crop_flip);
+  const auto request = [](int64_t i) { return SampleRequest{i * 11 % 200, 1 + i % 7, i % 5 != 0}; };
+  for (const int threads : {0, 1, 4}) {
+    int64_t requested = 0;
+    Prefetcher prefetcher(
+        data, sampler, [&] { return request(requested++); }, threads);
+    for (int64_t i = 0; i < 200; ++i) {
+      Samples got(data, request(i).images);
+      if (!request(i).pixels) got.pixels.clear();
+      Samples expected = got;
+      prefetcher.read({got.pixels, got.labels, got.keys});
+      sampler.read(request(i).position, {expected.pixels, expected.labels, expected.keys});
+      ASSERT_EQ(got, expected) << i;
+    }
+    EXPECT_THAT(requested - 200, testing::AllOf(testing::Ge(threads > 0 ? 2 : 0), testing::Le(32)));
+  }
+}
+
+TEST(Prefetcher, ThrowsAnErrorAtItsTurnAndDecodesOnlyWhatIsWanted) {
+  std::atomic<int> reads = 0;
+  const Dataset data{.shape = {1, 1, 1}, .train = std::make_unique<WatchedImages>(reads, 5)};
+  int64_t position = -2;
+  const auto next = [&] {
+    position += 2;
+    return SampleRequest{position, 2, position < 6};
+  };
+  Prefetcher prefetcher(data, Sampler(data, 0, false, Augment::none), next, 2);
+  Samples got(data, 2);
+  for (int i = 0; i < 2; ++i) prefetcher.read({got.pixels, got.labels, got.keys});
+  EXPECT_THROW(prefetcher.read({got.pixels, got.labels, got.keys}), Error);
+  prefetcher.read({{}, got.labels, got.keys});
+  EXPECT_THAT(got.labels, ElementsAre(6, 7));
+  EXPECT_EQ(reads, 6);
 }
 
 }  // namespace

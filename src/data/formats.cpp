@@ -1,0 +1,113 @@
+#include "data/formats.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "data/arrays/readers.h"
+#include "data/file_kind.h"
+#include "data/media/media_set.h"
+
+namespace dpdemo {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* what_is_read =
+    "--data takes a folder or zip of images or recordings, with a folder for each class; a folder with "
+    "train-images-idx3-ubyte and train-labels-idx1-ubyte; CIFAR's binary files; a .npz with x_train and "
+    "y_train; "
+    "or a CSV of labels and pixels.";
+
+// After any gzip, so that a .tar.gz is known for a tar.
+std::vector<uint8_t> read_start(std::unique_ptr<Input> file) {
+  std::vector<uint8_t> start(telling_bytes);
+  start.resize(ByteStream(std::move(file)).read(start));
+  return start;
+}
+
+// The largest file is the one most likely to have been meant.
+[[noreturn]] void fail_no_data(const FileTree& tree) {
+  const std::string root = tree.root().string();
+  const auto is_pickle = [](const FileTree::Entry& file) { return file.file_name() == "data.pkl"; };
+  if (!tree.on_disk() && std::ranges::any_of(tree.files(), is_pickle)) {
+    fail(Failure::input,
+         "'{}' is a pickle from torch.save, which dpdemo does not read. Save images with numpy.savez(FILE, "
+         "x_train=..., y_train=...). Weights go to --init, as safetensors.",
+         root);
+  }
+  const auto largest = std::ranges::max_element(tree.files(), {}, &FileTree::Entry::bytes);
+  if (largest == tree.files().end() || largest->bytes == 0)
+    fail(Failure::input, "found no data in '{}'. {}", root, what_is_read);
+  const std::vector<uint8_t> start = read_start(tree.open(*largest));
+  if (const auto kind = unreadable_kind(start)) {
+    fail(Failure::input, "found no data in '{}'. '{}' is {}", root, tree.name(*largest), *kind);
+  }
+  if (kind_of(start) == FileKind::zip) {
+    fail(Failure::input, "found no data in '{}', but '{}' is a zip. {}", root, tree.name(*largest),
+         tree.on_disk() ? "Give --data that file." : "Unpack the outer one.");
+  }
+  fail(Failure::input, "found no data in '{}', only files such as '{}'. {}", root, largest->path,
+       what_is_read);
+}
+
+// A few pictures beside a table illustrate it. More of them, or folders of them, are the data themselves.
+bool are_the_data(const MediaFiles& media) {
+  constexpr size_t most_illustrations = 9;
+  const auto& files = media.files;
+  return files.size() > most_illustrations ||
+         (!files.empty() && files.front()->folder() != files.back()->folder());
+}
+
+Found open_tree(const std::shared_ptr<const FileTree>& tree, const DataRequest& request) {
+  if (auto data = read_idx(*tree, request)) return {.data = std::move(*data), .may_split = false};
+  if (auto data = read_cifar(*tree, request)) return {std::move(*data)};
+  if (auto data = read_numpy(*tree, request)) return {std::move(*data)};
+
+  const MediaFiles media = find_media(*tree);
+  if (!are_the_data(media)) {
+    const auto is_npz = [](const FileTree::Entry& file) { return file.file_name().ends_with(".npz"); };
+    if (tree->on_disk() && std::ranges::count_if(tree->files(), is_npz) == 1) {
+      DataRequest inner = request;
+      inner.source = tree->name(*std::ranges::find_if(tree->files(), is_npz));
+      return open_path(inner);
+    }
+    if (auto data = read_csv(*tree, request)) return {std::move(*data)};
+  }
+  if (media.files.empty()) fail_no_data(*tree);
+  return {.data = open_media(tree, media, request), .prepared = true};
+}
+
+Found open_file(const std::string& path, const DataRequest& request) {
+  if (looks_like_cifar(*open_input(path))) return {read_lone_cifar(*open_lone_file(path), request)};
+  const std::vector<uint8_t> start = read_start(open_input(path));
+  const FileKind kind = kind_of(start);
+  if (kind == FileKind::zip) return open_tree(open_zip(path), request);
+  if (const auto other = unreadable_kind(start)) fail(Failure::input, "'{}' is {}", path, *other);
+  const std::string_view text = as_text(start);
+  if (kind == FileKind::other && (text.find('\0') == std::string_view::npos || text.starts_with("\xff\xfe") ||
+                                  text.starts_with("\xfe\xff"))) {
+    return {read_lone_csv(*open_lone_file(path), request)};
+  }
+  if (kind != FileKind::other || text.starts_with(std::string_view("\0\0\x08", 3))) {
+    fail(Failure::input,
+         "'{}' is not a folder, but one file of a data set. Give --data the folder that holds them all.",
+         path);
+  }
+  fail(Failure::input, "'{}' is truncated, or in a format that dpdemo does not know. {}", path, what_is_read);
+}
+
+}  // namespace
+
+Found open_path(const DataRequest& request) {
+  std::error_code error;
+  const fs::file_status status = fs::status(request.source, error);
+  if (error) {
+    fail(Failure::input,
+         "cannot open the data '{}': {}. --data takes a folder, a file, fashion-mnist, shapes or synthetic.",
+         request.source, error.message());
+  }
+  return fs::is_directory(status) ? open_tree(open_folder(request.source), request)
+                                  : open_file(request.source, request);
+}
+
+}  // namespace dpdemo

@@ -1,0 +1,240 @@
+#include "data/media/media_set.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "core/error.h"
+#include "core/tensor_type.h"
+#include "data/file_kind.h"
+#include "data/media/class_folders.h"
+#include "data/media/spectrogram.h"
+#include "data/notes.h"
+#include "data/parallel.h"
+#include "data/sample_file.h"
+
+namespace dpdemo {
+namespace {
+
+using Kind = Preprocessing::Kind;
+
+constexpr int64_t most_bytes_to_decode_at_once = 128 * MiB;  // a few seconds on one core
+constexpr int most_checking_threads = 16;
+constexpr size_t most_files_listed = 100;
+constexpr int largest_kept_side = 256;
+constexpr int highest_top_hertz = 16'000;
+
+class MediaImages final : public Images {
+ public:
+  MediaImages(std::shared_ptr<const FileTree> tree, std::vector<LabelledFile> files,
+              Preprocessing preprocessing)
+      : tree_(std::move(tree)), files_(std::move(files)), preprocessing_(preprocessing) {}
+
+  int64_t size() const override { return std::ssize(files_); }
+  int32_t label(int64_t index) const override { return files_[index].label; }
+
+  void read(int64_t index, std::span<uint8_t> pixels) const override {
+    try {
+      read_sample(*tree_->open(*files_[index].file), preprocessing_, pixels);
+    } catch (const Error& error) {
+      if (error.kind() != Failure::input) throw;
+      fail(Failure::input,
+           "{} Or add --skip-bad, which decodes every file first and leaves out the bad ones.", error.what());
+    }
+  }
+
+ private:
+  std::shared_ptr<const FileTree> tree_;
+  std::vector<LabelledFile> files_;
+  Preprocessing preprocessing_;
+};
+
+std::optional<Kind> media_kind(const FileTree& tree, const FileTree::Entry& file) {
+  const std::string name = file.file_name();
+  for (const char* ending : {".jpg", ".jpeg", ".png", ".bmp", ".webp"}) {
+    if (name.ends_with(ending)) return Kind::image;
+  }
+  if (name.ends_with(".wav") || name.ends_with(".flac")) return Kind::audio;
+  if (file.bytes == 0) return std::nullopt;
+  try {
+    const FileKind kind = kind_of(tree.open(file)->head(telling_bytes));
+    if (is_picture(kind)) return Kind::image;
+    if (is_recording(kind)) return Kind::audio;
+    return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;  // nothing suggests that this unreadable file is part of the data
+  }
+}
+
+// Looks at every file before training starts, and keeps what the choice of preprocessing needs.
+class Survey {
+ public:
+  Survey(const FileTree& tree, Kind kind, bool thorough) : tree_(tree), kind_(kind), thorough_(thorough) {}
+
+  // Takes the bad files out.
+  void check(std::vector<LabelledFile>& files) {
+    parallel_for(std::ssize(files), std::min(usable_cores(), most_checking_threads), [&](int64_t i) {
+      try {
+        check(*tree_.open(*files[i].file));
+      } catch (const Error& error) {
+        if (error.kind() != Failure::input) throw;
+        const std::scoped_lock lock(mutex_);
+        faults_[files[i].file] = error.what();
+      }
+    });
+    std::erase_if(files, [&](const LabelledFile& item) { return faults_.contains(item.file); });
+  }
+
+  int64_t bad_files() const { return std::ssize(faults_); }
+
+  std::string list_faults() const {
+    std::string list;
+    size_t listed = 0;
+    for (const auto& [file, fault] : faults_) {
+      if (listed++ == most_files_listed)
+        return list + fmt::format("\n  and {} more", faults_.size() - most_files_listed);
+      list += "\n  " + fault;
+    }
+    return list;
+  }
+
+  // Nothing if the images differ in size.
+  std::optional<ImageShape> common_shape() const {
+    if (sizes_differ_) return std::nullopt;
+    return ImageShape{first_.height, first_.width, channels()};
+  }
+
+  int channels() const { return colour_ ? 3 : 1; }
+
+  // Long enough for 19 recordings in 20, so that a few long ones do not bury the rest in silence. The
+  // columns come in sixteens, which a network can halve four times.
+  Preprocessing for_recordings() {
+    constexpr int step = 16 * frame_milliseconds;
+    std::ranges::sort(milliseconds_);
+    const int length = milliseconds_[divide_up(std::ssize(milliseconds_) * 19, 20) - 1];
+    const int milliseconds = std::max(static_cast<int>(round_up(length, step)), 2 * step);
+    return {.kind = Kind::audio,
+            .shape = {mel_bands, std::min(milliseconds / frame_milliseconds, largest_kept_side), 1},
+            .crop = false,
+            .milliseconds = milliseconds,
+            .top_hertz = top_hertz_};
+  }
+
+ private:
+  void check(Input& file) {
+    if (kind_ == Kind::audio) {
+      const RecordingInfo info = check_recording(file, thorough_);
+      const std::scoped_lock lock(mutex_);
+      milliseconds_.push_back(info.milliseconds);
+      top_hertz_ =
+          std::min(top_hertz_, info.rate / 2);  // a band that only some have would give their rate away
+    } else {
+      const PictureInfo info = check_picture(file, thorough_);
+      const std::scoped_lock lock(mutex_);
+      if (first_.height == 0) first_ = info;
+      sizes_differ_ |= info.height != first_.height || info.width != first_.width;
+      colour_ |= info.colour;
+    }
+  }
+
+  const FileTree& tree_;
+  Kind kind_;
+  bool thorough_;
+  std::mutex mutex_;                                      // guards all below
+  std::map<const FileTree::Entry*, std::string> faults_;  // in the tree's order
+  PictureInfo first_;
+  bool sizes_differ_ = false;
+  bool colour_ = false;
+  std::vector<int> milliseconds_;
+  int top_hertz_ = highest_top_hertz;
+};
+
+int64_t total_bytes(const std::vector<LabelledFile>& files) {
+  int64_t bytes = 0;
+  for (const LabelledFile& item : files) bytes += std::min(item.file->bytes, GiB);
+  return bytes;
+}
+
+void note_other_files(const FileTree& tree, const MediaFiles& media, Dataset& data) {
+  const int64_t others = std::ssize(tree.files()) - std::ssize(media.files);
+  if (others == 0) return;
+  size_t first = 0;
+  while (first < media.files.size() && media.files[first] == &tree.files()[first]) ++first;
+  data.notes.push_back(fmt::format("Passed over {} other than {}, such as '{}'.", counted(others, "file"),
+                                   media.kind == Kind::image ? "JPEG, PNG, BMP or WebP" : "WAV or FLAC",
+                                   tree.name(tree.files()[first])));
+}
+
+void prepare_images(const Survey& survey, const DataRequest& request, Dataset& data) {
+  const std::optional<ImageShape> common = survey.common_shape();
+  // A network with a list of sides picks from it by the images' size, however large.
+  const bool keeps =
+      common && (std::max(common->height, common->width) <= largest_kept_side || !request.sides.empty());
+  const int own_side =
+      request.synthetic_shape.height > 0 ? request.synthetic_shape.height : largest_kept_side;
+  data.preprocessing = choose_preprocessing(
+      request, {.shape = keeps ? *common : ImageShape{own_side, own_side, survey.channels()}});
+
+  const ImageShape& shape = data.preprocessing.shape;
+  if (common && common->height == shape.height && common->width == shape.width) return;
+  const bool chosen_here = request.resolution == 0 && !request.preprocessing;
+  data.notes.push_back(fmt::format("Images are resized{} to {}x{}.{}",
+                                   data.preprocessing.crop ? " and centre-cropped" : "", shape.height,
+                                   shape.width, chosen_here ? " --resolution sets another size." : ""));
+}
+
+void prepare_recordings(Survey& survey, const DataRequest& request, Dataset& data) {
+  data.preprocessing = choose_preprocessing(request, survey.for_recordings());
+  data.notes.push_back(
+      fmt::format("The first {:.2f} s of each recording become a log-mel spectrogram, up to {} Hz.",
+                  data.preprocessing.milliseconds / 1000.0, format_count(data.preprocessing.top_hertz)));
+}
+
+}  // namespace
+
+MediaFiles find_media(const FileTree& tree) {
+  MediaFiles images{Kind::image};
+  MediaFiles recordings{Kind::audio};
+  for (const FileTree::Entry& file : tree.files()) {
+    if (const auto kind = media_kind(tree, file))
+      (kind == Kind::image ? images : recordings).files.push_back(&file);
+  }
+  return recordings.files.size() > images.files.size() ? std::move(recordings) : std::move(images);
+}
+
+Dataset open_media(const std::shared_ptr<const FileTree>& tree, const MediaFiles& media,
+                   const DataRequest& request) {
+  ClassFolders folders = sort_into_classes(*tree, media.files, request);
+  if (request.evaluate_only && !folders.test.empty()) folders.train.clear();
+  Dataset data{.classes = std::move(folders.classes), .notes = std::move(folders.notes)};
+  note_other_files(*tree, media, data);
+
+  // --skip-bad promises that no file stops the run, and only decoding a file proves it sound.
+  const bool small = total_bytes(folders.train) + total_bytes(folders.test) <= most_bytes_to_decode_at_once;
+  Survey survey(*tree, media.kind, /*thorough=*/small || request.skip_bad);
+  survey.check(folders.train);
+  survey.check(folders.test);
+  if (survey.bad_files() > 0) {
+    const std::string count = counted(survey.bad_files(), "file");
+    const bool none_left = folders.train.empty() && (folders.test.empty() || !request.evaluate_only);
+    if (!request.skip_bad || none_left) {
+      fail(Failure::input, "cannot use {} in '{}':{}\n{}", count, tree->root().string(), survey.list_faults(),
+           none_left ? "That leaves no data." : "Or add --skip-bad, to go on without bad files.");
+    }
+    data.notes.push_back(fmt::format("Skipped {} that cannot be used:{}", count, survey.list_faults()));
+  }
+
+  if (media.kind == Kind::image) {
+    prepare_images(survey, request, data);
+  } else {
+    prepare_recordings(survey, request, data);
+  }
+  data.shape = data.preprocessing.shape;
+  if (!folders.train.empty())
+    data.train = std::make_unique<MediaImages>(tree, std::move(folders.train), data.preprocessing);
+  if (!folders.test.empty())
+    data.test = std::make_unique<MediaImages>(tree, std::move(folders.test), data.preprocessing);
+  return data;
+}
+
+}  // namespace dpdemo

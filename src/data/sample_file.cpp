@@ -1,0 +1,27 @@
+#include "data/sample_file.h"
+
+#include <algorithm>
+
+#include "data/media/spectrogram.h"
+#include "data/resize.h"
+
+namespace dpdemo {
+
+void read_sample(Input& file, const Preprocessing& preprocessing, std::span<uint8_t> pixels) {
+  // A JPEG decoder's own shrinking is crude, so the last factor of two is left to our filter.
+  const int least_side = 2 * std::max(preprocessing.shape.height, preprocessing.shape.width);
+  const int milliseconds = preprocessing.milliseconds;
+  const Raster picture =
+      preprocessing.kind == Preprocessing::Kind::image
+          ? read_picture(file, least_side)
+          : log_mel_spectrogram(read_recording(file, milliseconds), milliseconds, preprocessing.top_hertz);
+  resize(picture.pixels, picture.shape, preprocessing, pixels);
+}
+
+std::vector<uint8_t> read_sample_file(const std::filesystem::path& path, const Preprocessing& preprocessing) {
+  std::vector<uint8_t> pixels(preprocessing.shape.bytes());
+  read_sample(*open_input(path), preprocessing, pixels);
+  return pixels;
+}
+
+}  // namespace dpdemo

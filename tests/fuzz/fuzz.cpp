@@ -1,0 +1,156 @@
+// libFuzzer targets for the parsers that we wrote. `fuzz --target=NAME` runs one. A parser may refuse its
+// input with Failure::input. Any other exception is a fault, as is all that the sanitizers see.
+
+#include <algorithm>
+#include <fstream>
+#include <iostream>
+#include <map>
+
+#include "core/error.h"
+#include "core/units.h"
+#include "data/arrays/readers.h"
+#include "data/media/decoders.h"
+#include "data/safetensors.h"
+#include "models/network_file.h"
+#include "plan/schedule.h"
+
+namespace dpdemo {
+namespace {
+
+// Files in memory. The input is cut into them at each "@@@@".
+class CutInput final : public FileTree {
+ public:
+  CutInput(Bytes bytes, const std::vector<std::string>& names) : FileTree("fuzz") {
+    std::vector<Entry> files;
+    for (size_t start = 0; files.size() < names.size() && start <= bytes.size();) {
+      const size_t end = std::min(as_text(bytes).find("@@@@", start), bytes.size());
+      files.push_back({names[files.size()], static_cast<int64_t>(end - start)});
+      contents_[files.back().path] = bytes.subspan(start, end - start);
+      start = end + 4;
+    }
+    set_files(std::move(files));
+  }
+
+  std::unique_ptr<Input> open(const Entry& file) const override {
+    return std::make_unique<Piece>(file.path, contents_.at(file.path));
+  }
+  bool on_disk() const override { return false; }
+
+ private:
+  struct Piece final : Input {
+    Piece(const std::string& name, Bytes content) : Input(name), bytes(content) {}
+    int64_t size() const override { return std::ssize(bytes); }
+    void read(int64_t offset, std::span<uint8_t> to) override {
+      std::ranges::copy(bytes.subspan(offset, to.size()), to.begin());
+    }
+    Bytes bytes;
+  };
+
+  std::map<std::string, Bytes> contents_;
+};
+
+template <auto reader>
+void read_array_set(Bytes bytes, const std::vector<std::string>& names) {
+  DataRequest request;
+  request.skip_bad = bytes.size() % 2 == 1;
+  request.needs_labels = bytes.size() % 7 != 0;
+  request.evaluate_only = bytes.size() % 11 == 0;
+  const std::optional<Dataset> data = reader(CutInput(bytes, names), request);
+  if (!data) return;
+  std::vector<uint8_t> pixels(data->shape.bytes());
+  for (const Images* images : {data->train.get(), data->test.get()}) {
+    for (int64_t i = 0; images != nullptr && i < images->size(); ++i) {
+      expect(images->label(i) >= 0 && images->label(i) < std::ssize(data->classes), "a label has a class");
+      images->read(i, pixels);
+    }
+  }
+}
+
+// For parsers that take a path. scripts/fuzz runs each target in a folder of its own.
+std::string saved(Bytes bytes, const std::string& name) {
+  expect(!(std::ofstream(name, std::ios::binary) << as_text(bytes) << std::flush).fail(),
+         "the input is saved");
+  return name;
+}
+
+void fuzz_idx(Bytes bytes) {
+  read_array_set<read_idx>(bytes, {"train-images-idx3-ubyte", "train-labels-idx1-ubyte",
+                                   "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"});
+}
+
+void fuzz_cifar(Bytes bytes) {
+  if (as_text(bytes).ends_with("100"))
+    return read_array_set<read_cifar>(bytes, {"train.bin", "fine_label_names.txt", "test.bin"});
+  read_array_set<read_cifar>(bytes, {"data_batch_1.bin", "batches.meta.txt", "test_batch.bin"});
+}
+
+void fuzz_npy(Bytes bytes) {
+  read_array_set<read_numpy>(bytes, {"x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy"});
+}
+
+void fuzz_csv(Bytes bytes) { read_array_set<read_csv>(bytes, {"train.csv", "test.csv"}); }
+
+void fuzz_bmp(Bytes bytes) {
+  const std::string name = "fuzz.bmp";
+  const PictureInfo info = decode_bmp({name, bytes, /*header_only=*/true}).info;
+  if (int64_t{info.height} * info.width > MiB) return;  // allowed, but slow to clear
+  const Raster picture = decode_bmp({name, bytes}).picture;
+  expect(std::ssize(picture.pixels) == picture.shape.bytes(), "pixels fill their shape");
+}
+
+void fuzz_exif(Bytes bytes) {
+  const int orientation = exif_orientation(bytes);
+  expect(orientation >= 1 && orientation <= 8, "there are eight orientations");
+}
+
+void fuzz_safetensors(Bytes bytes) {
+  const SafetensorsReader reader(saved(bytes, "input.safetensors"));
+  for (const StoredTensor& tensor : reader.tensors()) reader.read(tensor.name);
+}
+
+void fuzz_network(Bytes bytes) {
+  const Model model = load_network_file(saved(bytes, "input.toml"));
+  Graph graph{{.images = 2}};
+  graph.keys = graph.add_tensor({DType::u64, {2}});
+  const TensorId images =
+      graph.add_tensor({DType::f32, {2, model.resolution, model.resolution, model.channels}});
+  model.network(Scope(), {&graph, images}, model.classes);
+}
+
+void fuzz_schedule(Bytes bytes) {
+  const Schedule schedule = parse_schedule(as_text(bytes), "schedule");
+  for (const auto& order : schedule.custom) expect(most_in_flight(order) >= 1, "each stage has work");
+}
+
+void fuzz_size(Bytes bytes) { expect(parse_bytes(as_text(bytes), "--memory") >= 1, "a size is positive"); }
+
+void (*chosen)(Bytes) = nullptr;
+
+}  // namespace
+}  // namespace dpdemo
+
+// libFuzzer passes over arguments that begin with two dashes.
+extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
+  using namespace dpdemo;
+  const std::map<std::string, void (*)(Bytes)> targets{
+      {"bmp", fuzz_bmp},           {"cifar", fuzz_cifar},
+      {"csv", fuzz_csv},           {"exif", fuzz_exif},
+      {"idx", fuzz_idx},           {"network", fuzz_network},
+      {"npy", fuzz_npy},           {"safetensors", fuzz_safetensors},
+      {"schedule", fuzz_schedule}, {"size", fuzz_size}};
+  for (const auto& [name, target] : targets) {
+    if (std::count(*arguments, *arguments + *count, "--target=" + name) > 0) chosen = target;
+  }
+  if (chosen != nullptr) return 0;
+  std::cerr << "Give --target=NAME, as scripts/fuzz does.\n";
+  std::exit(2);
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  try {
+    dpdemo::chosen({data, size});
+  } catch (const dpdemo::Error& error) {
+    if (error.kind() != dpdemo::Failure::input) throw;
+  }
+  return 0;
+}
