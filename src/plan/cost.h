@@ -3,9 +3,25 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "plan/program.h"
 #include "plan/schedule.h"
 
 namespace dpdemo {
+
+// What an instruction asks of the hardware. The planner, the profile and the estimate all count with this.
+struct Work {
+  // Two per multiply-add of a convolution or a matrix product, counted the direct way whatever the
+  // algorithm. Other operators have none: they do too little per byte for it to matter.
+  double flops = 0;
+  // Of device memory, if each operand is read or written just once. For a transfer or a collective, the
+  // size of its tensor.
+  double bytes = 0;
+};
+
+Work work_of(const Instruction& instruction);
+
+// Forward, or either gradient.
+bool is_convolution(const Op& op);
 
 // What one layer asks of a device for one micro-batch.
 struct LayerCost {
