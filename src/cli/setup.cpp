@@ -194,6 +194,7 @@ std::string flags_text(const Changes& changes) {
 
 std::vector<NamedBytes> named_bytes(const DevicePlan& device) {
   std::vector<NamedBytes> kinds;
+  kinds.reserve(use_names.size());
   for (size_t use = 0; use < use_names.size(); ++use) kinds.push_back({use_names[use], device.bytes[use]});
   return kinds;
 }

@@ -3,27 +3,15 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include <cmath>
-
-#include "core/random.h"
-#include "data/safetensors.h"
-#include "tests/support/program.h"
+#include "tests/train/recorded.h"
 
 namespace dpdemo::test {
 namespace {
 
-constexpr int classes = 10;
-
 struct RecordedTensor {
   StoredTensor stored;
-  double length = 0;      // of its change in training
-  double projection = 0;  // that change summed with random signs: an error of length e moves it by about e
+  Digest change;  // in training
 };
-
-uint64_t key_of(uint64_t seed, const std::string& name) {
-  for (const unsigned char letter : name) seed = random_bits(seed, letter);
-  return seed;
-}
 
 bool contains(const std::string& text, const char* part) { return text.find(part) != std::string::npos; }
 
@@ -51,23 +39,15 @@ std::vector<float> starting_values(uint64_t seed, const StoredTensor& tensor) {
   return values;
 }
 
-std::string idx_header(const Shape& shape) {
-  std::string header{0, 0, 8, static_cast<char>(shape.size())};
-  for (const int64_t size : shape) {
-    for (const int shift : {24, 16, 8, 0}) header += static_cast<char>(size >> shift);
-  }
-  return header;
-}
-
 class Replay {
  public:
   explicit Replay(const std::string& name)
       : record_(nlohmann::json::parse(read_file(source_path("tests/train/pytorch_record.json"))).at(name)),
         seed_(record_.at("seed")) {
     for (const nlohmann::json& row : record_.at("tensors")) {
-      tensors_.push_back({{row[0].get<std::string>(), row[1].get<Shape>()}, row[2], row[3]});
+      tensors_.push_back({{row[0].get<std::string>(), row[1].get<Shape>()}, {row[2], row[3]}});
     }
-    write_images();
+    write_hashed_images(scratch_, record_.at("images"), key_of(seed_, "train"));
     write_weights();
   }
 
@@ -95,12 +75,12 @@ class Replay {
     }
     for (const RecordedTensor& want : tensors_) {
       const std::string& name = want.stored.name;
-      const RecordedTensor got = summarize(want.stored, run.weights.at(name));
+      const Digest got = digest(seed_, name, run.weights.at(name), start_.at(name));
       const char* kind = want.stored.shape.size() > 1 ? "filters" : "vectors";
-      const double allowed = bound(contains(name, "running_") ? "statistics" : kind) * want.length;
-      compare("the change of " + name, got.length, want.length, allowed);
+      const double allowed = bound(contains(name, "running_") ? "statistics" : kind) * want.change.length;
+      compare("the change of " + name, got.length, want.change.length, allowed);
       // A projection is one random draw, which may well be three times its typical size.
-      compare("the projection of " + name, got.projection, want.projection, 3 * allowed);
+      compare("the projection of " + name, got.projection, want.change.projection, 3 * allowed);
     }
     return lines;
   }
@@ -108,42 +88,13 @@ class Replay {
  private:
   double bound(const char* kind) const { return record_.at("bounds").at(kind); }
 
-  void write_images() const {
-    const Shape shape = record_.at("images");
-    const int64_t count = TensorType{DType::u8, shape}.elements();
-    const uint64_t key = key_of(seed_, "train");
-    std::string pixels = idx_header(shape);
-    std::string labels = idx_header({shape[0]});
-    for (int64_t i = 0; i < count; ++i) pixels += static_cast<char>(random_bits(key, i) >> 56);
-    for (int64_t i = 0; i < shape[0]; ++i) labels += static_cast<char>(classes - 1 - i % classes);
-    scratch_.write("images/train-images-idx3-ubyte", pixels);
-    scratch_.write("images/train-labels-idx1-ubyte", labels);
-  }
-
   void write_weights() {
-    std::vector<StoredTensor> stored(tensors_.size());
-    for (size_t i = 0; i < stored.size(); ++i) stored[i] = tensors_[i].stored;
-    const std::filesystem::path path = scratch_.path() / "start.safetensors";
-    SafetensorsWriter::create(path, stored, {});
-    SafetensorsWriter file(path);
-    for (const StoredTensor& tensor : stored) {
-      start_[tensor.name] = starting_values(seed_, tensor);
-      file.write(tensor.name, start_[tensor.name]);
+    std::vector<StoredTensor> stored;
+    for (const RecordedTensor& tensor : tensors_) {
+      stored.push_back(tensor.stored);
+      start_[tensor.stored.name] = starting_values(seed_, tensor.stored);
     }
-    file.close();
-  }
-
-  RecordedTensor summarize(const StoredTensor& tensor, const std::vector<float>& trained) const {
-    const std::vector<float>& start = start_.at(tensor.name);
-    const uint64_t key = key_of(seed_, "signs of " + tensor.name);
-    double squares = 0;
-    double projection = 0;
-    for (size_t i = 0; i < start.size(); ++i) {
-      const double change = double{trained.at(i)} - start[i];
-      squares += change * change;
-      projection += random_uniform(key, i) < 0.5F ? -change : change;
-    }
-    return {tensor, std::sqrt(squares), projection};
+    write_start(scratch_, stored, start_);
   }
 
   Scratch scratch_;
