@@ -1,0 +1,203 @@
+#include "cli/ceilings.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/units.h"
+#include "links/launch.h"
+#include "runtime/link_check.h"
+#include "train/open_device.h"
+
+namespace dpdemo {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceCeilings, array_bytes, memory_bytes_per_second,
+                                   to_device_bytes_per_second, to_host_bytes_per_second, operator_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AllReduceTime, bytes, seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LinkCeilings, route, devices, all_reduce, cut_short)
+
+namespace {
+
+using nlohmann::json;
+
+// How much is measured.
+struct Sizes {
+  bool timed = true;
+  int rounds = 0;
+  double round_seconds = 0;  // a short task is repeated until a round lasts this long
+  int64_t matrix_side = 0;
+  int64_t array_bytes = 0;  // far more than the caches hold
+  int64_t workspace_bytes = 0;
+  int64_t message_bytes = 0;   // the largest
+  double message_seconds = 0;  // no larger one follows a message that took this long
+};
+
+Sizes sizes_for(const Hardware& hardware, Effort effort) {
+  const bool quick = effort == Effort::quick;
+  Sizes sizes{.rounds = quick ? 3 : 10,
+              .round_seconds = quick ? 0.01 : 0.03,
+              .matrix_side = hardware.devices[0].options.cores.size() < 4 ? 1024 : 2048,
+              .array_bytes = (quick ? 128 : 256) * MiB,
+              .workspace_bytes = 32 * MiB,
+              .message_bytes = (quick ? 64 : 256) * MiB,
+              .message_seconds = quick ? 0.03 : 1};
+  if (hardware.backend == Backend::cuda) sizes.matrix_side = quick ? 4096 : 8192;
+  if (hardware.emulated) {
+    sizes = {.timed = false,
+             .matrix_side = 32,
+             .array_bytes = 16 * KiB,
+             .workspace_bytes = MiB,
+             .message_bytes = 16 * KiB,
+             .message_seconds = 1};
+  }
+  return sizes;
+}
+
+// Times work on a device. All ranks of `host` use theirs together, and make the same number of calls.
+class Stopwatch {
+ public:
+  Stopwatch(Device& device, Link& host, const Sizes& sizes) : device_(device), host_(host), sizes_(sizes) {}
+
+  // The seconds of one call of `task`. Other programs can only slow it down, so the fastest round counts.
+  double seconds(const Task& task) {
+    const double first = slowest(round(task, 1));  // warms up, and tells how many calls fill a round
+    if (!sizes_.timed) return 0;
+    const auto calls = static_cast<int>(std::clamp(std::ceil(sizes_.round_seconds / first), 1.0, 1000.0));
+    const int rounds = first > 0.3 ? 2 : sizes_.rounds;
+    double best = round(task, calls);
+    for (int done = 1; done < rounds; ++done) best = std::min(best, round(task, calls));
+    return best;
+  }
+
+  double rate(double amount, const Task& task) {
+    const double taken = seconds(task);
+    return sizes_.timed ? amount / taken : 0;
+  }
+
+  double slowest(double own) {
+    std::vector<double> all(host_.size(), own);
+    host_.all_gather(reinterpret_cast<std::byte*>(all.data()), sizeof own, host_.everyone());
+    return std::ranges::max(all);
+  }
+
+ private:
+  double round(const Task& task, int calls) {
+    slowest(0);  // so that all start together
+    const auto start = std::chrono::steady_clock::now();
+    for (int call = 0; call < calls; ++call) task();
+    device_.finish();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
+  }
+
+  Device& device_;
+  Link& host_;
+  const Sizes& sizes_;
+};
+
+// Runs `body` on each of the setup's devices, and returns a list of their answers.
+json on_devices(const Setup& setup, bool allow_tf32, const std::function<json(Device&, Link&)>& body) {
+  std::vector<DeviceOptions> devices;
+  devices.reserve(setup.hardware.devices.size());
+  for (const DeviceChoice& choice : setup.hardware.devices)
+    devices.emplace_back(choice.options).allow_tf32 = allow_tf32;
+
+  const Launch launch{static_cast<int>(devices.size()), devices[0].timeout_seconds,
+                      setup.settings.link_speed};
+  const std::vector<std::string> replies = launch_ranks(launch, [&](const Rank& rank, Link& host) {
+    const auto device = open_device(setup.hardware.backend == Backend::cuda, devices, rank.index());
+    json answer;
+    rank.guard([&] { answer = body(*device, host); });
+    return answer.dump();
+  });
+  json answers;
+  for (const std::string& reply : replies) answers.push_back(json::parse(reply));
+  return answers;
+}
+
+Array new_array(Device& device, const TensorType& type) { return {type, device.allocate(type.bytes())}; }
+
+double matrix_rate(Device& device, Stopwatch& watch, const Sizes& sizes, DType dtype) {
+  const int64_t side = sizes.matrix_side;
+  const TensorType type{dtype, {side, side}};
+  const Array a = new_array(device, type);
+  const Array b = new_array(device, type);
+  const Array c = new_array(device, type);
+  const std::span workspace(device.allocate(sizes.workspace_bytes), sizes.workspace_bytes);
+  const Task multiply = device.prepare(op::MatMul{}, {{a, b}, {c}, workspace});
+
+  // Zeros would draw less power than real data, and let a card run at a higher clock.
+  const Array key = new_array(device, {DType::u64, {1}});
+  uint64_t salt = 0;
+  for (const Array& factor : {a, b}) {
+    const Array flat{{dtype, {1, side * side}}, factor.data};
+    device.prepare(op::Random{.salt = ++salt}, {{key}, {flat}, workspace})();
+  }
+  return watch.rate(2 * std::pow(static_cast<double>(side), 3), multiply);
+}
+
+DeviceCeilings measure_bytes(Device& device, Stopwatch& watch, int64_t bytes) {
+  const TensorType type{DType::f32, {bytes / size_of(DType::f32)}};
+  const Array a = new_array(device, type);
+  const Array b = new_array(device, type);
+  const Array tiny{{DType::f32, {64}}, a.data};
+  std::byte* host = device.allocate_host(bytes);
+  const auto size = static_cast<double>(bytes);
+  return {.array_bytes = bytes,
+          .memory_bytes_per_second = watch.rate(3 * size, device.prepare(op::Add{}, {{a, b}, {a}})),
+          .to_device_bytes_per_second = watch.rate(
+              size, [&] { device.copy(a.data, host, bytes, Direction::to_device, Stream::input); }),
+          .to_host_bytes_per_second =
+              watch.rate(size, [&] { device.copy(host, a.data, bytes, Direction::to_host, Stream::input); }),
+          .operator_seconds = watch.seconds(device.prepare(op::Add{}, {{tiny, tiny}, {tiny}}))};
+}
+
+}  // namespace
+
+std::vector<DeviceCeilings> measure_devices(const Setup& setup, const std::vector<Precision>& precisions,
+                                            Effort effort) {
+  const Sizes sizes = sizes_for(setup.hardware, effort);
+  // New processes for each part, since a device keeps its memory, and its choice of tf32, to the end.
+  auto devices = on_devices(setup, false, [&](Device& device, Link& host) -> json {
+                   Stopwatch watch(device, host, sizes);
+                   return measure_bytes(device, watch, sizes.array_bytes);
+                 }).get<std::vector<DeviceCeilings>>();
+  for (size_t rank = 0; rank < devices.size(); ++rank) {
+    devices[rank].name = setup.hardware.devices[rank].name;
+    devices[rank].matrix_side = sizes.matrix_side;
+  }
+  for (const Precision precision : precisions) {
+    const json rates =
+        on_devices(setup, precision == Precision::tf32, [&](Device& device, Link& host) -> json {
+          Stopwatch watch(device, host, sizes);
+          return matrix_rate(device, watch, sizes, activation_type(precision));
+        });
+    for (size_t rank = 0; rank < devices.size(); ++rank)
+      devices[rank].matrix.push_back({std::string(name_of(precision)), rates[rank].get<double>()});
+  }
+  return devices;
+}
+
+LinkCeilings measure_link(const Setup& setup, Effort effort) {
+  expect(setup.hardware.devices.size() > 1, "a link joins two devices or more");
+  const Sizes sizes = sizes_for(setup.hardware, effort);
+  const auto measure = [&](Device& device, Link& host) -> json {
+    const Group everyone = host.everyone();
+    auto* data = reinterpret_cast<float*>(device.allocate(sizes.message_bytes));
+    connect_and_check(device, host, {everyone}, {});
+    Stopwatch watch(device, host, sizes);
+    LinkCeilings link{.route = device.route(), .devices = host.size()};
+    for (int64_t bytes = KiB; bytes <= sizes.message_bytes && link.cut_short.empty(); bytes *= 4) {
+      const double seconds = watch.slowest(
+          watch.seconds([&] { device.link().all_reduce(data, bytes / size_of(DType::f32), everyone); }));
+      link.all_reduce.push_back({bytes, seconds});
+      if (seconds > sizes.message_seconds && bytes < sizes.message_bytes)
+        link.cut_short = fmt::format("{} already takes {}", format_bytes(bytes), format_time(seconds));
+    }
+    return link;
+  };
+  return on_devices(setup, false, measure)[0].get<LinkCeilings>();
+}
+
+}  // namespace dpdemo

@@ -1,0 +1,111 @@
+#include "report/ceilings.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/units.h"
+#include "report/table.h"
+
+namespace dpdemo {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string three_digits(double value) {
+  return fmt::format("{:.{}f}", value, value < 9.995 ? 2 : (value < 99.95 ? 1 : 0));
+}
+
+std::string device_text(const DeviceCeilings& device, size_t index, const char* basis) {
+  std::vector<Row> rows;
+  for (const MatrixRate& rate : device.matrix) {
+    rows.push_back({"matrix product, " + rate.precision, format_rate(rate.flops_per_second, "FLOP/s"),
+                    fmt::format("{0} x {0} x {0}", device.matrix_side)});
+  }
+  const std::string size = format_bytes(device.array_bytes);
+  rows.push_back({"memory", format_rate(device.memory_bytes_per_second, "B/s"),
+                  fmt::format("a += b on {} each, counting reads and writes", size)});
+  rows.push_back({"host to device", format_rate(device.to_device_bytes_per_second, "B/s"), size});
+  rows.push_back({"device to host", format_rate(device.to_host_bytes_per_second, "B/s"), size});
+  rows.push_back({"one tiny operator", format_time(device.operator_seconds)});
+  return fmt::format("Device {}: {} ({})\n{}", index, device.name, basis, format_table(rows, "lrl"));
+}
+
+std::string link_text(const LinkCeilings& link, const char* basis) {
+  std::vector<Row> rows{{"size", "time", "size / time", "bus bandwidth"}};
+  for (const AllReduceTime& time : link.all_reduce) {
+    rows.push_back({format_bytes(time.bytes), format_time(time.seconds),
+                    format_rate(LinkCeilings::algorithm_bandwidth(time), "B/s"),
+                    format_rate(link.bus_bandwidth(time), "B/s")});
+  }
+  return fmt::format(
+      "All-reduce of fp32 between {} devices, {} ({})\n{}"
+      "Bus bandwidth is size / time x 2 (n - 1) / n for n devices: what each one sends per second.\n{}",
+      link.devices, link.route, basis, format_table(rows, "r"),
+      link.cut_short.empty() ? "" : fmt::format("Larger sizes were left out: {}.\n", link.cut_short));
+}
+
+Json if_timed(double value) { return value > 0 ? Json(value) : Json(); }
+
+Json device_json(const DeviceCeilings& device) {
+  Json matrix = Json::object();
+  for (const MatrixRate& rate : device.matrix) matrix[rate.precision] = if_timed(rate.flops_per_second);
+  return {{"name", device.name},
+          {"matrix_side", device.matrix_side},
+          {"matrix_flops_per_second", matrix},
+          {"array_bytes", device.array_bytes},
+          {"memory_bytes_per_second", if_timed(device.memory_bytes_per_second)},
+          {"host_to_device_bytes_per_second", if_timed(device.to_device_bytes_per_second)},
+          {"device_to_host_bytes_per_second", if_timed(device.to_host_bytes_per_second)},
+          {"operator_seconds", if_timed(device.operator_seconds)}};
+}
+
+}  // namespace
+
+std::string format_rate(double rate, const char* unit) {
+  if (!(rate > 0)) return "-";
+  const char* prefix = "kMGTP";
+  for (rate /= 1000; rate >= 999.5 && prefix[1] != '\0'; rate /= 1000) ++prefix;
+  return fmt::format("{} {}{}", three_digits(rate), *prefix, unit);
+}
+
+std::string format_time(double seconds) {
+  if (!(seconds > 0)) return "-";
+  if (seconds < 999.5e-6) return three_digits(seconds * 1e6) + " us";
+  return seconds < 0.9995 ? three_digits(seconds * 1e3) + " ms" : three_digits(seconds) + " s";
+}
+
+std::string bench_text(const BenchResult& result) {
+  const char* basis = result.emulated ? "emulated, so not timed" : "measured: the fastest of several rounds";
+  std::string text;
+  for (size_t index = 0; index < result.devices.size(); ++index)
+    text += device_text(result.devices[index], index, basis);
+  if (result.devices.size() > 1) text += "The devices all worked at once.\n";
+  if (result.link.devices > 0) text += link_text(result.link, basis);
+  if (result.shared) text += "The devices share hardware, and so take turns on it.\n";
+  return text;
+}
+
+std::string bench_json(const BenchResult& result) {
+  Json json{{"schema", 1},
+            {"basis", "measured"},
+            {"backend", result.backend},
+            {"emulated", result.emulated},
+            {"shared", result.shared}};
+  for (const DeviceCeilings& device : result.devices) json["devices"].push_back(device_json(device));
+  if (const LinkCeilings& link = result.link; link.devices > 0) {
+    json["gpus"] = link.devices;
+    json["link"] = link.route;
+    for (const AllReduceTime& time : link.all_reduce) {
+      json["all_reduce"].push_back(
+          {{"bytes", time.bytes},
+           {"seconds", if_timed(time.seconds)},
+           {"algorithm_bytes_per_second", if_timed(LinkCeilings::algorithm_bandwidth(time))},
+           {"bus_bytes_per_second", if_timed(link.bus_bandwidth(time))}});
+    }
+    if (!link.cut_short.empty()) json["cut_short"] = link.cut_short;
+  }
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace dpdemo
