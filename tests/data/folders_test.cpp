@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "data/notes.h"
 #include "data/parallel.h"
 #include "data/writers.h"
 #include "tests/data/data_files.h"
@@ -108,7 +109,8 @@ TEST_P(Folders, HoldsBackTheSameTenthOfEachClassEveryTime) {
   const Dataset data = open(numbered_files(50));
   EXPECT_THAT(labels_of(*data.test), ElementsAre(0, 0, 1, 1, 1));
   const std::vector<int> test = shades(data, *data.test);
-  EXPECT_THAT(test, ElementsAre(4, 7, 21, 24, 28));  // a resumed run relies on the split, so it must not change
+  EXPECT_THAT(test,
+              ElementsAre(4, 7, 21, 24, 28));  // a resumed run relies on the split, so it must not change
   std::set<int> all(test.begin(), test.end());
   for (const int shade : shades(data, *data.train)) EXPECT_TRUE(all.insert(shade).second);
   EXPECT_EQ(all.size(), 50U);
@@ -198,6 +200,15 @@ TEST_F(OtherData, LinksAreFollowedButNotInCircles) {
   expect_refused([&] { open_dataset({folder_ / "data"}); }, "a/2.png", "No such file");
   write("store/1.png", "");
   expect_refused([&] { image(data, *data.train, 1); }, "b/1.png", "--skip-bad");
+}
+
+TEST(SlowInput, IsPointedOutOnlyWhereReadingIsWorkAndADeviceWaits) {
+  const Dataset files = open_dataset({.source = fixture_path("grey"), .needs_labels = false});
+  EXPECT_THAT(
+      slow_input_advice(files, 0.6, /*on_gpus=*/false).value_or(""),
+      testing::AllOf(testing::HasSubstr("60%"), testing::HasSubstr("16x30"), testing::HasSubstr("--cores")));
+  EXPECT_EQ(slow_input_advice(files, 0.05, false), std::nullopt);
+  EXPECT_EQ(slow_input_advice(open_dataset({"shapes"}), 0.6, false), std::nullopt);
 }
 
 TEST_F(OtherData, ADamagedZipIsRefused) {

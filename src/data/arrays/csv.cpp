@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/units.h"
 #include "data/arrays/csv_rows.h"
 #include "data/arrays/readers.h"
 #include "data/arrays/stored_images.h"

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/tensor_type.h"
+#include "core/units.h"
 #include "data/file_kind.h"
 #include "data/media/class_folders.h"
 #include "data/media/spectrogram.h"
