@@ -11,6 +11,7 @@ add_executable(dpdemo
   command_line.cpp config_file.cpp doctor_command.cpp flags.cpp hardware.cpp main.cpp oom_command.cpp options.cpp
   plan_command.cpp run_folder.cpp settings.cpp setup.cpp sizing.cpp timing.cpp train_command.cpp)
 target_sources(dpdemo PRIVATE agreement.cpp completion.cpp gpu_hardware.cpp machine.cpp man_page.cpp shipped.cpp)
+target_sources(dpdemo PRIVATE display.cpp folder_lock.cpp resume.cpp)
 file(RELATIVE_PATH data ${CMAKE_INSTALL_FULL_LIBEXECDIR}/dpdemo ${CMAKE_INSTALL_FULL_DATADIR}/dpdemo)
 set_source_files_properties(shipped.cpp PROPERTIES COMPILE_DEFINITIONS DPDEMO_DATA_FROM_PROGRAM="${data}")
 dpdemo_configure(dpdemo)

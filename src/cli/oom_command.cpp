@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/sizing.h"
 #include "cli/timing.h"
+#include "core/disk.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "core/units.h"
@@ -44,15 +45,13 @@ std::vector<MemoryPoint> memory_curve(const Sizing& sizing, int64_t largest) {
 // highest measured peak, or nothing if it ran out of memory. With `heed_plan` false, only the hardware says
 // so.
 std::optional<int64_t> try_training(const Setup& setup, bool heed_plan) {
-  const std::filesystem::path weights =
-      std::filesystem::temp_directory_path() / fmt::format("dpdemo-oom-{}.safetensors", getpid());
+  const Temporary folder(std::filesystem::temp_directory_path() / fmt::format("dpdemo-oom-{}", getpid()));
   try {
     const Plan plan = heed_plan ? plan_within_memory(setup) : make_plan(setup.request);
     Job job = setup.job(plan);
     job.steps = 1;
-    job.weights = weights;
+    job.folder = folder.path();
     const JobResult run = run_job(job);
-    std::filesystem::remove(weights);
     int64_t peak = 0;
     for (const RankResult& rank : run.ranks) peak = std::max(peak, rank.usage.peak_bytes);
     return peak;

@@ -1,11 +1,13 @@
 #include "cli/run_folder.h"
 
 #include <fmt/chrono.h>
+#include <fmt/ranges.h>
 
 #include <cerrno>
 #include <cstring>
 
 #include "cli/config_file.h"
+#include "cli/resume.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "data/writers.h"
@@ -59,29 +61,28 @@ Options complete_options(const Setup& setup) {
   return options;
 }
 
-}  // namespace
-
-fs::path claim_run_folder(const Setup& setup) {
-  if (!setup.options.has("out")) {
-    const std::string stem = fmt::format("runs/{:%Y%m%d-%H%M%S}-{}", fmt::localtime(std::time(nullptr)),
-                                         setup.settings.model.name);
-    fs::path folder = stem;
-    for (int copy = 2; !make_folder(folder); ++copy) folder = fmt::format("{}-{}", stem, copy);
-    return folder;
-  }
-  fs::path folder = setup.options.text("out");
-  make_folder(folder);
-  for (const char* file : {"config.toml", "metrics.csv", "summary.json", "model.safetensors"}) {
-    if (fs::exists(folder / file)) {
-      setup.options.reject(
-          "out", fmt::format("{} already has a {}, and a run never overwrites another. Name a new folder.",
-                             folder.string(), file));
+// The old config's notes, and one more if settings have changed, since those alone would not repeat the run.
+std::string notes_on_changes(const std::string& old_text, const std::string& new_text, int64_t steps_done) {
+  constexpr std::string_view opening = "# Resumed after step ";
+  std::string notes;
+  std::map<std::string, std::array<std::string, 2>> values;  // old and new, by key
+  for (const int is_new : {0, 1}) {
+    for (const std::string& line : split(is_new == 1 ? new_text : old_text, '\n')) {
+      if (line.starts_with(opening)) notes += line + "\n";
+      const size_t equals = line.find('=');
+      if (equals != std::string::npos && !line.starts_with('#'))
+        values[split(line, '=')[0]][is_new] = split(line.substr(equals + 1), '\n')[0];
     }
   }
-  return folder;
+  std::vector<std::string> before;
+  for (const auto& [key, value] : values) {
+    if (value[0] != value[1]) before.push_back(value[0].empty() ? "no " + key : key + " = " + value[0]);
+  }
+  if (before.empty()) return notes;
+  return notes + fmt::format("{}{}. Until then: {}\n", opening, steps_done, fmt::join(before, ", "));
 }
 
-void write_run_config(const Setup& setup, const fs::path& folder) {
+void write_config(const Setup& setup, const fs::path& folder, int64_t steps_done) {
   Options options = complete_options(setup);
   for (const std::string name : {"model", "schedule", "data", "init"}) {
     if (!options.has(name) || is_built_in(name, options.text(name))) continue;
@@ -96,19 +97,96 @@ void write_run_config(const Setup& setup, const fs::path& folder) {
     }
     options.set(name, (small ? copy : fs::absolute(source).lexically_normal()).string());
   }
-  write_text_file(folder / "config.toml",
-                  "# Repeat this run with: dpdemo --config config.toml\n" + config_text(options));
+  const fs::path path = folder / "config.toml";
+  const std::string text = config_text(options);
+  const std::string notes = steps_done > 0 ? notes_on_changes(read_text_file(path), text, steps_done) : "";
+  write_text_file(path, "# Repeat this run with: dpdemo --config config.toml\n" + notes + text);
 }
 
-MetricsFile::MetricsFile(const fs::path& folder, const Plan& plan)
-    : path_(folder / "metrics.csv"), file_(path_) {
+// The bytes of metrics.csv up to the end of a step's row. A killed run leaves more, and may leave half a row.
+uintmax_t metrics_bytes(const fs::path& path, int64_t step) {
+  std::ifstream file(path, std::ios::binary);
+  uintmax_t bytes = 0;
+  for (std::string row; std::getline(file, row) && !file.eof(); bytes += row.size() + 1) {
+    if (bytes > 0 && std::strtoll(row.c_str(), nullptr, 10) > step) break;
+  }
+  return bytes;
+}
+
+fs::path new_folder_for(const Setup& setup) {
+  const std::string stem =
+      fmt::format("runs/{:%Y%m%d-%H%M%S}-{}", fmt::localtime(std::time(nullptr)), setup.settings.model.name);
+  fs::path folder = stem;
+  for (int copy = 2; !make_folder(folder); ++copy) folder = fmt::format("{}-{}", stem, copy);
+  return folder;
+}
+
+void require_no_run(const Options& options, const fs::path& folder) {
+  for (const char* file : {"config.toml", "metrics.csv", "summary.json", weights_file, checkpoints_folder}) {
+    if (!fs::exists(folder / file)) continue;
+    options.reject("out",
+                   fmt::format("{} already has a {}, and a run never overwrites another. Name a new folder{}",
+                               folder.string(), file,
+                               list_checkpoints(folder).empty()
+                                   ? "."
+                                   : ", or go on with that run:\n  " + resume_command(folder)));
+  }
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const Setup& setup) {
+  const Options& options = setup.options;
+  if (options.has("resume")) {
+    path_ = options.text("resume");
+    if (!fs::exists(path_ / "config.toml")) {
+      options.reject(
+          "resume",
+          fmt::format("this machine saves the run, and does not have {}. Copy the folder here, or list "
+                      "the machines in their old order.",
+                      path_.string()));
+    }
+    lock_.emplace(path_);
+    return;
+  }
+  path_ = options.has("out") ? fs::path(options.text("out")) : new_folder_for(setup);
+  made_ = make_folder(path_) || !options.has("out");
+  require_no_run(options, path_);
+  lock_.emplace(path_);
+  require_no_run(options, path_);  // the lock's last holder may have made one
+}
+
+RunFolder::~RunFolder() {
+  lock_.reset();
+  std::error_code not_empty;
+  if (made_) fs::remove(path_, not_empty);
+}
+
+// The config comes before any other file of a new run: from then on --resume takes the folder.
+void begin_run(const Setup& setup, const fs::path& folder, int64_t steps_done) {
+  fs::remove(folder / "summary.json");
+  write_config(setup, folder, steps_done);
+  settle_checkpoints(
+      folder);  // in case the run was killed while it did so, or has gone back to an earlier one
+}
+
+bool is_finished(const fs::path& folder, int64_t step) {
+  const fs::path metrics = folder / "metrics.csv";
+  return fs::exists(folder / "summary.json") && fs::exists(folder / weights_file) &&
+         metrics_bytes(metrics, step) == metrics_bytes(metrics, INT64_MAX);
+}
+
+MetricsFile::MetricsFile(const fs::path& folder, const Plan& plan, int64_t steps_done)
+    : path_(folder / "metrics.csv"), file_(path_, std::ios::app) {
   std::string header = "step,loss,lr,loss_scale,skipped";
   for (size_t phase = 1; phase < plan.phases.size(); ++phase) {
     if (!plan.phases[phase].updates) continue;
     more_phases_.push_back(phase);
     header += fmt::format(",{}_loss", plan.phases[phase].name);
   }
-  append(header + (more_phases_.empty() ? "\n" : ",ada_probability\n"));
+  const uintmax_t kept = steps_done > 0 ? metrics_bytes(path_, steps_done) : 0;
+  fs::resize_file(path_, kept);
+  if (kept == 0) append(header + (more_phases_.empty() ? "\n" : ",ada_probability\n"));
 }
 
 void MetricsFile::add(const StepRecord& record) {

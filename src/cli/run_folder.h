@@ -2,22 +2,44 @@
 
 #include <filesystem>
 #include <fstream>
+#include <optional>
 
+#include "cli/folder_lock.h"
 #include "cli/setup.h"
 
 namespace dpdemo {
 
-// Makes the folder that --out names, or a new one under runs/. It never takes one that holds another run.
-std::filesystem::path claim_run_folder(const Setup& setup);
+// A run's folder, which no other run can have while this object, or any rank forked meanwhile, lives.
+class RunFolder {
+ public:
+  // Takes the folder that --resume or --out names, or makes one under runs/. Only --resume takes one that
+  // holds a run.
+  explicit RunFolder(const Setup& setup);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
 
-// Writes a config.toml that repeats the run.
-void write_run_config(const Setup& setup, const std::filesystem::path& folder);
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+  bool made_ = false;  // if so, it goes again unless the run gets started
+  std::optional<FolderLock> lock_;
+};
+
+// Makes the folder tell of a run that is under way, and has done this many steps.
+void begin_run(const Setup& setup, const std::filesystem::path& folder, int64_t steps_done);
+
+// Whether the folder holds all that a run leaves which ended with this step.
+bool is_finished(const std::filesystem::path& folder, int64_t step);
 
 // metrics.csv: a row for each step.
 class MetricsFile {
  public:
-  MetricsFile(const std::filesystem::path& folder, const Plan& plan);
+  // Drops whatever the file has after the row of `steps_done`.
+  MetricsFile(const std::filesystem::path& folder, const Plan& plan, int64_t steps_done);
   void add(const StepRecord& record);
+  void sync() const { sync_to_disk(path_); }
 
  private:
   void append(const std::string& row);

@@ -1,64 +1,24 @@
 #include "cli/agreement.h"
 #include "cli/commands.h"
+#include "cli/display.h"
+#include "cli/resume.h"
 #include "cli/run_folder.h"
 #include "cli/sizing.h"
 #include "cli/timing.h"
 #include "core/text.h"
-#include "core/units.h"
 #include "links/cluster.h"
 #include "report/json.h"
-#include "report/progress.h"
 #include "report/text.h"
 #include "train/weights.h"
 
 namespace dpdemo {
 namespace {
 
-// Shows a run and writes its metrics, from within the lead rank.
-class Display final : public Observer {
- public:
-  Display(const Overview& overview, const Job& job, const std::filesystem::path& folder, std::FILE* out)
-      : overview_(overview),
-        steps_(job.steps),
-        folder_(folder),
-        out_(out),
-        progress_(out, job.steps, overview.batch, !overview.emulated),
-        metrics_(folder, job.plan) {}
-
-  void started(const std::string& route) override {
-    std::vector<std::vector<std::string>> more;
-    if (overview_.devices.size() > 1) more.push_back({"link", route});
-    const double epochs =
-        static_cast<double>(steps_ * overview_.batch) / static_cast<double>(overview_.training_images);
-    more.push_back({"length", fmt::format("{} steps, {:.2f} epochs", format_count(steps_), epochs)});
-    print(out_, header_text(overview_, more) + "\n");
-  }
-
-  void stepped(const StepRecord& record) override {
-    metrics_.add(record);
-    progress_.update(record.step, record.loss);
-  }
-
-  void evaluated(const Evaluation& evaluation) override {
-    if (evaluation.step == steps_) return;  // the summary has it
-    progress_.note(
-        fmt::format("test accuracy after step {}: {:.2f}%", evaluation.step, 100 * evaluation.accuracy()));
-  }
-
-  void sampled(int64_t step, const Picture& grid) override { write_sample_grid(folder_, step, grid); }
-
- private:
-  const Overview& overview_;
-  int64_t steps_;
-  std::filesystem::path folder_;
-  std::FILE* out_;
-  Progress progress_;
-  MetricsFile metrics_;
-};
+constexpr double default_checkpoint_minutes = 10;
 
 void add_measurements(TrainResult& result, const JobResult& run, bool dynamic_loss_scale) {
   const RankResult& lead = run.ranks[run.lead];
-  const bool timed = !result.overview.emulated;
+  const bool timed = !result.overview.emulated && lead.timed_steps > 0;
   result.link = run.ranks.size() > 1 ? lead.route : "none";
   result.loss = lead.loss;
   result.phase_losses = lead.phase_losses;
@@ -86,43 +46,122 @@ bool too_small_to_scale(const Setup& setup, const Plan& plan) {
   return plan.devices.size() > 1 && flops < (setup.hardware.backend == Backend::cuda ? 1e11 : 1e9);
 }
 
-}  // namespace
+// In a cluster, what the process that owns the run has found.
+std::string from_owner(const Plan& plan, const std::string& own) {
+  Cluster* cluster = Cluster::current();
+  return cluster == nullptr ? own : cluster->gather(own)[lead_rank(plan)];
+}
 
-Answer train_command(const Options& options, std::FILE* out) {
-  const Setup setup = with_shares(Setup(options, Purpose::run), out);
-  const Plan plan = plan_within_memory(setup);
-  if (!setup.settings.init.empty()) check_weights_file(setup.settings.init, plan.graph);
-  require_agreement(setup, plan);
-
-  // In a cluster every process comes this way. One has the folder, and the others only know its name.
-  std::filesystem::path folder = owns_run(plan) ? claim_run_folder(setup) : "";
-  if (Cluster* cluster = Cluster::current()) folder = cluster->gather(folder.string())[lead_rank(plan)];
-  TrainResult result{.overview = setup.overview(plan), .steps = setup.steps(), .folder = folder.string()};
+// The whole run, with what it saves and when.
+Job saving_job(const Setup& setup, const Plan& plan) {
+  const Options& options = setup.options;
   Job job = setup.job(plan);
   job.init = setup.settings.init;
-  job.weights = folder / "model.safetensors";
-  job.weights_metadata = {{"format", "pt"}, {"dpdemo_format", "1"}, {"model", result.overview.model}};
-  job.observer = [&] {
-    write_run_config(setup, folder);  // only now, so that a run that fails to start leaves the folder free
-    return std::make_unique<Display>(result.overview, job, folder, out);
-  };
-  const JobResult run = run_job(job);
-  if (!owns_run(plan)) return {};
+  job.checkpoint_every = options.integer("checkpoint-every", 0, INT64_MAX).value_or(0);
+  job.checkpoint_seconds =
+      60 * options.number("checkpoint-minutes", 0, 1e6)
+               .value_or(options.has("checkpoint-every") ? 0 : default_checkpoint_minutes);
+  job.identity = identity_of(setup);
+  job.weights_metadata = {{"format", "pt"}, {"dpdemo_format", "1"}, {"model", setup.settings.model.name}};
+  return job;
+}
 
+Overview overview_of(const Setup& setup, const Job& job, std::vector<std::string> notes) {
+  if (job.steps_done == 0 && !job.init.empty()) check_weights_file(job.init, job.plan.graph);
+  if (job.steps_done == 0 && setup.options.has("resume"))
+    notes.emplace_back("The run has no checkpoint yet, so it starts from the beginning.");
+  if (job.checkpoint && job.checkpoint->steps != job.steps && job.schedule != RateSchedule::constant) {
+    notes.push_back(fmt::format(
+        "The learning rate's schedule now spans {} steps, not {}, so the rate jumps to its place in that.",
+        job.steps, job.checkpoint->steps));
+  }
+  Overview overview = setup.overview(job.plan);
+  overview.notes.insert(overview.notes.end(), notes.begin(), notes.end());
+  return overview;
+}
+
+Answer already_finished(const Job& job) {
+  return {fmt::format("The run in {} is already finished, after {} steps. To train it further, give a "
+                      "greater length:\n  {}\n",
+                      job.folder.string(), job.steps,
+                      resume_command(job.folder, {{"steps", std::to_string(2 * job.steps)}})),
+          read_whole_file(job.folder / "summary.json")};
+}
+
+// Whatever ends it early, the error says how to go on.
+JobResult run_to_the_end(const Job& job) {
+  try {
+    JobResult run = run_job(job);
+    if (run.ranks[run.lead].steps_done == job.steps || !owns_run(job.plan)) return run;
+    fail(Failure::interrupted, "interrupted after step {} of {}.", run.ranks[run.lead].steps_done, job.steps);
+  } catch (const Error& error) {
+    const auto checkpoints = list_checkpoints(job.folder);
+    if (checkpoints.empty()) throw;
+    Changes changes;
+    if (error.kind() == Failure::diverged) changes.emplace_back("lr", fmt::format("{:g}", job.rate / 10));
+    fail(error.kind(), "{}\nThe checkpoint of step {} is saved. To go on from it{}:\n  {}", error.what(),
+         checkpoints.rbegin()->first, Cluster::current() != nullptr ? ", under mpirun or srun as before" : "",
+         resume_command(job.folder, changes));
+  }
+}
+
+// The summary is written before the baseline runs too, so that a run that is ended during that has one.
+Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainResult& result,
+                std::FILE* out) {
   add_measurements(result, run, job.dynamic_loss_scale);
-  result.speedup = measure_speedup(setup, run.images_per_second, out);
+  result.speedup.reason = job.steps_done == job.steps ? "no step was left to time"
+                                                      : "the run was interrupted after its last step";
+  write_text_file(job.folder / "summary.json", train_json(result));
+  if (run.ranks[run.lead].stopped)
+    fail(Failure::interrupted, "interrupted after the last step. The whole run is saved in {}",
+         result.folder);
+  if (job.steps_done < job.steps) result.speedup = measure_speedup(setup, run.images_per_second, out);
+
   if (const Cluster* cluster = Cluster::current(); cluster != nullptr && cluster->spans_machines())
     result.advice.push_back(fmt::format("The run's folder is on {}.", cluster->machines()[run.lead]));
-  if (too_small_to_scale(setup, plan)) {
+  if (too_small_to_scale(setup, job.plan)) {
     result.advice.push_back(
         fmt::format("This run is too small to keep {0} devices busy. For one that scales, try\n"
                     "  dpdemo --config configs/resnet50.toml --gpus {0}",
-                    plan.devices.size()));
+                    job.devices.size()));
   }
-
   const std::string json = train_json(result);
-  write_text_file(folder / "summary.json", json);
+  write_text_file(job.folder / "summary.json", json);
   return {summary_text(result), json};
+}
+
+}  // namespace
+
+Answer train_command(const Options& options, std::FILE* out) {
+  std::vector<std::string> notes;
+  const bool resuming = options.has("resume");
+  const Setup setup =
+      with_shares(Setup(resuming ? resumed_options(options, notes) : options, Purpose::run), out);
+  const Plan plan = plan_within_memory(setup);
+  require_agreement(setup, plan);
+  Job job = saving_job(setup, plan);
+
+  // In a cluster every process comes this way. One has the folder, and the others only hear of it.
+  std::optional<RunFolder> folder;
+  if (owns_run(plan)) job.folder = folder.emplace(setup).path();
+  if (folder && resuming) job.checkpoint = checkpoint_to_resume(job.folder, setup, plan);
+  job.folder = from_owner(plan, job.folder.string());
+  job.steps_done = std::stoll(from_owner(plan, std::to_string(job.checkpoint ? job.checkpoint->step : 0)));
+  const bool finished = folder && job.steps_done == job.steps && is_finished(job.folder, job.steps);
+  if (from_owner(plan, finished ? "finished" : "") == "finished")
+    return folder ? already_finished(job) : Answer{};
+
+  TrainResult result{.overview = overview_of(setup, job, notes),
+                     .steps = job.steps,
+                     .resumed_after = job.steps_done,
+                     .folder = job.folder.string()};
+  job.observer = [&] {
+    begin_run(setup, job.folder,
+              job.steps_done);  // only now, so that a run that fails to start changes nothing
+    return std::make_unique<Display>(result.overview, job, out);
+  };
+  const JobResult run = run_to_the_end(job);
+  return folder ? conclude(setup, job, run, result, out) : Answer{};
 }
 
 }  // namespace dpdemo

@@ -1,4 +1,4 @@
-dpdemo_library(core SOURCES tensor_type.cpp text.cpp units.cpp USES fmt::fmt)
+dpdemo_library(core SOURCES disk.cpp tensor_type.cpp text.cpp units.cpp USES fmt::fmt)
 
 find_package(tomlplusplus 3 REQUIRED)
 dpdemo_library(toml SOURCES toml_reader.cpp USES dpdemo_core PRIVATE tomlplusplus::tomlplusplus)

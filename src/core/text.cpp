@@ -4,6 +4,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "core/disk.h"
 #include "core/error.h"
 #include "core/units.h"
 
@@ -63,13 +64,12 @@ std::string read_text_file(const std::filesystem::path& path) {
 }
 
 void write_text_file(const std::filesystem::path& path, std::string_view text) {
-  const std::string partial = path.string() + ".partial";
-  std::ofstream file(partial, std::ios::binary);
+  const Temporary partial(path.string() + ".partial");
+  std::ofstream file(partial.path(), std::ios::binary);
   file << text;
   file.close();
-  if (!file || std::rename(partial.c_str(), path.c_str()) != 0) {
-    fail(Failure::internal, "cannot write {}: {}", path.string(), std::strerror(errno));
-  }
+  if (!file) fail(Failure::internal, "cannot write {}: {}", path.string(), std::strerror(errno));
+  rename_durably(partial.path(), path);
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {

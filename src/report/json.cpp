@@ -107,6 +107,7 @@ std::string train_json(const TrainResult& result) {
   Json json = overview_json(result.overview, "measured");
   json["link"] = result.link;
   json["steps"] = result.steps;
+  json["resumed_after_step"] = result.resumed_after > 0 ? Json(result.resumed_after) : Json();
   json["skipped_steps"] = result.skipped_steps;
   json["loss_scale"] = or_null(result.loss_scale);
   json["loss"] = result.loss;

@@ -92,6 +92,7 @@ struct TrainResult {
   Overview overview;
   std::string link;
   int64_t steps = 0;
+  int64_t resumed_after = 0;  // speed and memory are of the steps since
   int64_t skipped_steps = 0;
   std::optional<double> loss_scale;
   double loss = 0;

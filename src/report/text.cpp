@@ -133,18 +133,21 @@ std::string ceiling_text(const Ceiling& ceiling) {
 
 std::string parameters_text(const Overview& overview) {
   if (overview.generator_parameters > 0) {
-    return fmt::format("{} + {} parameters", format_count(overview.generator_parameters), format_count(overview.discriminator_parameters));
+    return fmt::format("{} + {} parameters", format_count(overview.generator_parameters),
+                       format_count(overview.discriminator_parameters));
   }
   const int64_t frozen = overview.frozen_parameters;
-  return format_count(overview.parameters) + " parameters" + (frozen > 0 ? ", " + format_count(frozen) + " frozen" : "");
+  return format_count(overview.parameters) + " parameters" +
+         (frozen > 0 ? ", " + format_count(frozen) + " frozen" : "");
 }
 
 }  // namespace
 
 std::string header_text(const Overview& overview, const std::vector<Row>& more) {
   std::string text =
-      fmt::format("{} ({}) on {} ({} images of {}{})\n", overview.model, parameters_text(overview), overview.data, format_count(overview.training_images),
-                  overview.image_shape, overview.classes.empty() ? "" : fmt::format(", {} classes", overview.classes.size()));
+      fmt::format("{} ({}) on {} ({} images of {}{})\n", overview.model, parameters_text(overview),
+                  overview.data, format_count(overview.training_images), overview.image_shape,
+                  overview.classes.empty() ? "" : fmt::format(", {} classes", overview.classes.size()));
   for (const std::string& note : overview.notes) text += note + "\n";
   std::vector<Row> rows{{"devices", devices_text(overview)}};
   for (const std::string& pair : overview.wiring) rows.push_back({"wiring", pair});
@@ -176,8 +179,8 @@ std::string summary_text(const TrainResult& result) {
     rows.push_back({"loss scale", fmt::format("{}; {} step(s) overflowed and were skipped",
                                               *result.loss_scale, result.skipped_steps)});
   }
-  rows.push_back({"speed", result.images_per_second ? rate_text(*result.images_per_second)
-                                                    : "not measured: the GPUs are emulated"});
+  const char* untimed = overview.emulated ? "not measured: the GPUs are emulated" : "not measured";
+  rows.push_back({"speed", result.images_per_second ? rate_text(*result.images_per_second) : untimed});
   rows.push_back({"speedup", speedup_text(result)});
   if (const auto idle = result.idle_share(); idle && overview.stages > 1) {
     rows.push_back({"idle share", fmt::format("{}; with even stages, {} = {} (planned)", percent(*idle),

@@ -153,8 +153,7 @@ void Executor::call_link(const Program& program, const Instruction& instruction)
 }
 
 void Executor::run(const Program& program, const PortHandler& fill, PortHandler collect) {
-  // The run before last may be using the page that this one needs.
-  if (pending_.size() == 2) collect_oldest();
+  make_room();
   const Loaded& loaded = loaded_.at(&program);
   const Turn& turn = loaded.turns.at(runs_++ % 2);
   for (const Instruction* transfer : loaded.transfers) {
@@ -188,6 +187,11 @@ void Executor::collect_oldest() {
     if (is_upload(*transfer) || !oldest.collect) continue;
     oldest.collect(std::get<Transfer>(transfer->action).port, host_end(*transfer, turn.page));
   }
+}
+
+// The run before last may be using the page that the next one needs.
+void Executor::make_room() {
+  if (pending_.size() == 2) collect_oldest();
 }
 
 void Executor::drain() {

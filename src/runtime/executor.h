@@ -34,6 +34,8 @@ class Executor {
   // Launches one of the plan's programs. `fill` is called now for its uploads; `collect` is called for its
   // downloads once it has finished, from a later run() or drain().
   void run(const Program& program, const PortHandler& fill, PortHandler collect = {});
+  // Waits until the next run() will not have to.
+  void make_room();
   void drain();
 
   // Blocking access to lasting state.

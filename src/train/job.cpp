@@ -10,44 +10,18 @@
 #include "links/launch.h"
 #include "runtime/cuda_module.h"
 #include "runtime/ranks.h"
+#include "runtime/shared_array.h"
 #include "train/trainer.h"
-#include "train/weights.h"
 
 namespace dpdemo {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamTimes, compute, link, input)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceUsage, peak_bytes, peak_source, throttled)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evaluation, step, correct, images)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, timed_steps, seconds, times, usage, route, skipped_steps,
-                                   loss_scale, loss, phase_losses, evaluations)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, steps_done, stopped, timed_steps, seconds, times, usage, route,
+                                   skipped_steps, loss_scale, loss, phase_losses, evaluations)
 
 namespace {
-
-// The weights go into a file of another name, which takes the real one only when every rank has written.
-class PartialFile {
- public:
-  explicit PartialFile(const Job& job) : final_(job.weights), owner_(owns_run(job.plan)) {
-    if (final_.empty()) return;
-    path_ = final_.string() + ".partial";
-    if (owner_) create_weights_file(path_, job.plan.graph, job.weights_metadata);
-  }
-  PartialFile(const PartialFile&) = delete;
-  PartialFile& operator=(const PartialFile&) = delete;
-  ~PartialFile() {
-    std::error_code ignored;
-    if (owner_) std::filesystem::remove(path_, ignored);
-  }
-
-  const std::filesystem::path& path() const { return path_; }
-  void commit() const {
-    if (owner_ && !final_.empty()) std::filesystem::rename(path_, final_);
-  }
-
- private:
-  std::filesystem::path final_;
-  bool owner_;
-  std::filesystem::path path_;
-};
 
 bool uses_nccl_on_a_shared_card(const Job& job) {
   if (Cluster::current() != nullptr) return false;  // where equal indices may be cards of different machines
@@ -85,17 +59,16 @@ bool owns_run(const Plan& plan) {
 }
 
 JobResult run_job(const Job& job) {
-  const PartialFile weights(job);
+  const SharedArray<Pauses::Board> board(1);
   const Launch launch{static_cast<int>(job.devices.size()), job.devices[0].timeout_seconds, job.link_speed};
   const std::vector<std::string> replies = launch_ranks(launch, [&](const Rank& rank, Link& host) {
     const std::unique_ptr<Device> device = open_device(job, rank.index());
-    Trainer trainer(job, *device, host);
+    Trainer trainer(job, *device, host, Cluster::current() == nullptr ? board.data() : nullptr);
     RankResult result;
-    rank.guard([&] { result = trainer.run(weights.path()); });
+    rank.guard([&] { result = trainer.run(); });
     const std::vector<uint8_t> reply = nlohmann::json::to_cbor(result);  // JSON text could not carry a NaN
     return std::string(reply.begin(), reply.end());
   });
-  weights.commit();
 
   JobResult result{.lead = lead_rank(job.plan)};
   for (const std::string& reply : replies)

@@ -13,6 +13,7 @@
 #include "plan/plan.h"
 #include "runtime/backend.h"
 #include "runtime/executor.h"
+#include "train/checkpoint.h"
 #include "train/picture.h"
 #include "train/rate.h"
 
@@ -27,14 +28,6 @@ struct StepRecord {
   std::optional<float> gauge;
 };
 
-struct Evaluation {
-  int64_t step = 0;
-  int64_t correct = 0;
-  int64_t images = 0;
-
-  double accuracy() const { return static_cast<double>(correct) / static_cast<double>(images); }
-};
-
 // Follows a run from within the one rank that knows the loss.
 class Observer {
  public:
@@ -43,6 +36,8 @@ class Observer {
   virtual void stepped(const StepRecord& record) = 0;
   virtual void evaluated(const Evaluation& evaluation) = 0;
   virtual void sampled(int64_t step, const Picture& grid) = 0;
+  // Comes before each checkpoint. What the observer has written must last as long as that does.
+  virtual void saving() = 0;
 };
 
 // A training run with everything decided.
@@ -65,25 +60,29 @@ struct Job {
   bool shuffle = true;
   Augment augment = Augment::none;
 
-  std::filesystem::path init;     // weights to start from, if any
-  std::filesystem::path weights;  // where to save them, if anywhere
+  std::filesystem::path init;            // weights to start from, if any
+  int64_t steps_done = 0;                // if not 0, the job goes on from a checkpoint instead
+  std::optional<Checkpoint> checkpoint;  // that one; only the lead rank needs it
+
+  std::filesystem::path folder;   // where the lead rank saves, if anywhere. It always does at the end.
+  int64_t checkpoint_every = 0;   // steps; 0 for never
+  double checkpoint_seconds = 0;  // since the last one; 0 for never
+  Identity identity;
   std::map<std::string, std::string> weights_metadata;
   std::function<std::unique_ptr<Observer>()> observer;
 };
 
-struct RankResult {
-  // Both leave out the warm-up steps and evaluation.
+struct RankResult : History {
+  int64_t steps_done = 0;
+  bool stopped = false;  // by a signal
+
+  // These leave out the warm-up steps, evaluation and saving.
   int64_t timed_steps = 0;
   double seconds = 0;
   StreamTimes times;  // here `input` is also the time for which the host left the device idle
 
   DeviceUsage usage;
   std::string route;
-  int64_t skipped_steps = 0;
-  float loss_scale = 1;
-  float loss = 0;                             // known only to a last stage
-  std::map<std::string, float> phase_losses;  // the latest of each named phase
-  std::vector<Evaluation> evaluations;
 };
 
 struct JobResult {

@@ -1,25 +1,24 @@
 #include "train/trainer.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <utility>
 
-#include "core/error.h"
+#include "runtime/ranks.h"
 #include "train/evaluation.h"
+#include "train/snapshot.h"
 #include "train/weights.h"
 
 namespace dpdemo {
 namespace {
 
 // The first steps touch fresh memory and fill caches, so they are not timed.
-int64_t warm_up_steps(const Job& job) { return std::min<int64_t>(job.time_limit > 0 ? 1 : 3, job.steps / 2); }
+int64_t warm_up_steps(const Job& job) {
+  return std::min<int64_t>(job.time_limit > 0 ? 1 : 3, (job.steps - job.steps_done) / 2);
+}
 
 // Steps differ where some phases are not part of each. This many in a row have them in the right proportion.
 int64_t cycle_length(const Plan& plan) { return std::ranges::max(plan.phases, {}, &Phase::every).every; }
-
-// How many updates in a row may overflow at the lowest loss scale.
-constexpr int patience = 10;
 
 template <class T>
 void store(std::span<std::byte> bytes, const T& value) {
@@ -37,48 +36,53 @@ double seconds_since(std::chrono::steady_clock::time_point start) {
 
 }  // namespace
 
-Trainer::Trainer(const Job& job, Device& device, Link& host)
+Trainer::Trainer(const Job& job, Device& device, Link& host, Pauses::Board* board)
     : job_(job),
       plan_(job.plan.devices[host.rank()]),
       device_(device),
       host_(host),
       executor_(device, plan_),
-      feed_(job, plan_, 0),
-      hopeless_updates_(job.plan.learners.size()) {}
+      feed_(job, plan_, job.steps_done),
+      pauses_(job, host, board),
+      divergence_(job) {}
 
-RankResult Trainer::run(const std::filesystem::path& weights) {
+RankResult Trainer::run() {
   start();
-  const int64_t warm_up = warm_up_steps(job_);
-  for (int64_t done = 0; done < job_.steps;) {
-    if (done == warm_up) start_clock(done);
-    launch_step(++done);
+  int64_t step = job_.steps_done;
+  const int64_t warm = step + warm_up_steps(job_);
+  if (step == job_.steps && evaluates_after(step)) evaluate(step);  // only the summary was missing
 
-    const bool timing = done > warm_up;
-    const bool out_of_time = timing && job_.time_limit > 0 && (done - warm_up) % cycle_length(job_.plan) == 0 && seconds_since(clock_start_) > job_.time_limit;
-    if (done < job_.steps && !out_of_time && !evaluates_after(done)) continue;
-    if (timing) stop_clock(done);
-    if (out_of_time) break;
-    if (evaluates_after(done)) evaluate(done);
-    if (timing) start_clock(done);
+  while (step < job_.steps && !result_.stopped && !has_timed_enough(step)) {
+    if (step >= warm && !timing_) start_clock(step);
+    launch_step(++step);
+    executor_.make_room();  // the next launch would wait here anyway, and a signal may come meanwhile
+    if (pauses_.due_after(step) || evaluates_after(step)) pause(step);
   }
+  stop_clock(step);
   observer_.reset();
 
-  if (!weights.empty()) save_weights(executor_, plan_.state, host_, plan_.replicas, weights);
+  result_.steps_done = step;
+  result_.stopped = result_.stopped || stop_requested();
   result_.usage = device_.usage();
   barrier();  // no one closes their end of a link that another may still be using
   return result_;
 }
 
 void Trainer::start() {
-  load_weights(executor_, plan_.state, job_.init, job_.seed);
-  const StepState state{.loss_scale = job_.loss_scale};
-  for (const LearnerState& learner : plan_.state.learners) {
- executor_.write(learner.step_state, std::as_bytes(std::span(&state, 1)));
-}
+  if (job_.steps_done > 0) {
+    restore_snapshot(job_, executor_, host_);
+    if (leads()) static_cast<History&>(result_) = job_.checkpoint->history;
+  } else {
+    load_weights(executor_, plan_.state, job_.init, job_.seed);
+    const StepState state{.loss_scale = job_.loss_scale};
+    for (const LearnerState& learner : plan_.state.learners)
+      executor_.write(learner.step_state, std::as_bytes(std::span(&state, 1)));
+  }
 
   executor_.connect(host_, job_.plan.groups);
   result_.route = device_.route();
-  if (job_.observer && host_.rank() == lead_rank(job_.plan)) {
+  if (job_.observer) accept_stop_requests();
+  if (job_.observer && leads()) {
     observer_ = job_.observer();
     observer_->started(result_.route);
   }
@@ -99,7 +103,8 @@ void Trainer::launch_step(int64_t step) {
       store(bytes, static_cast<float>(rate * job_.plan.learners[phase.learner].rate_factor));
     };
     // The state comes last.
-    const auto collect = [this, step, last_phase, index = repeat.phase](Port port, std::span<std::byte> bytes) {
+    const auto collect = [this, step, last_phase, index = repeat.phase](Port port,
+                                                                        std::span<std::byte> bytes) {
       if (port == Port::loss) return fetch(bytes, phase_loss_);
       if (port == Port::gauge) return fetch(bytes, record_.gauge.emplace());
       StepState state;
@@ -115,17 +120,15 @@ void Trainer::launch_step(int64_t step) {
 void Trainer::finish_update(int phase, const StepState& state) {
   const Phase& own = job_.plan.phases[phase];
   const float loss = phase_loss_ / static_cast<float>(own.every);  // a lazy penalty counts that many times
-  const bool skipped = state.overflow != 0;
   if (phase == 0) {
     record_.loss = loss;
     record_.state = state;
   }
-  record_.skipped = record_.skipped || skipped;
+  record_.skipped = record_.skipped || state.overflow != 0;
   record_.losses.resize(job_.plan.phases.size());
   record_.losses[phase] = loss;
   if (!own.name.empty()) result_.phase_losses[own.name] = loss;
-  int& hopeless = hopeless_updates_[own.learner];
-  hopeless = skipped && state.loss_scale <= 1 ? hopeless + 1 : 0;
+  if (leads()) divergence_.note(own.learner, loss, state);
 }
 
 void Trainer::finish_step(const StepRecord& record) {
@@ -133,25 +136,25 @@ void Trainer::finish_step(const StepRecord& record) {
   result_.skipped_steps += record.skipped ? 1 : 0;
   result_.loss = record.loss;
   result_.loss_scale = record.state.loss_scale;
-
-  if (host_.rank() == lead_rank(job_.plan)) {
-    if (std::ranges::max(hopeless_updates_) >= patience) {
-      fail(Failure::diverged,
-           "training diverged: fp16 still overflows at a loss scale of 1, at step {}. Lower --lr, or use "
-           "--precision bf16 or fp32.",
-           record.step);
-    }
-    for (const std::optional<float>& loss : record.losses) {
-      if (job_.dynamic_loss_scale || std::isfinite(loss.value_or(0))) continue;
-      fail(Failure::diverged, "training diverged: the loss is {} at step {}. Lower --lr.", loss.value_or(0), record.step);
-    }
-  }
+  divergence_.fail_if_hopeless(record.step);
 
   // A card shows that it is throttled only while it is.
   if (seconds_since(usage_read_) > 2) {
     result_.usage = device_.usage();
     usage_read_ = Clock::now();
   }
+}
+
+// All that needs idle devices happens here, off the clock.
+void Trainer::pause(int64_t step) {
+  stop_clock(step);
+  if (evaluates_after(step)) evaluate(step);
+  const Pauses::Decision decision = pauses_.decide(step, divergence_.healthy());
+  result_.stopped = decision.stop;
+  if (!decision.save) return;
+  if (observer_) observer_->saving();
+  save_snapshot(job_, executor_, host_, step, result_);
+  pauses_.saved();
 }
 
 // After the last step, and after each one that completes an epoch, unless epochs are very short.
@@ -169,6 +172,7 @@ void Trainer::evaluate(int64_t step) {
     if (observer_) observer_->sampled(step, grid);
     return;
   }
+  std::erase_if(result_.evaluations, [&](const Evaluation& earlier) { return earlier.step == step; });
   Evaluation& evaluation = result_.evaluations.emplace_back(test_accuracy(job_, executor_, host_));
   evaluation.step = step;
   if (observer_) observer_->evaluated(evaluation);
@@ -179,12 +183,14 @@ void Trainer::start_clock(int64_t step) {
   executor_.drain();
   executor_.take_times();
   barrier();
+  timing_ = true;
   clock_start_ = Clock::now();
   clock_start_step_ = step;
 }
 
 void Trainer::stop_clock(int64_t step) {
   executor_.drain();
+  if (!std::exchange(timing_, false)) return;
   const double seconds = seconds_since(clock_start_);
   const StreamTimes times = executor_.take_times();
   result_.timed_steps += step - clock_start_step_;
@@ -192,6 +198,11 @@ void Trainer::stop_clock(int64_t step) {
   result_.times.compute += times.compute;
   result_.times.link += times.link;
   result_.times.input += std::max(0.0, seconds - times.compute - times.link);
+}
+
+bool Trainer::has_timed_enough(int64_t step) const {
+  return job_.time_limit > 0 && timing_ && (step - clock_start_step_) % cycle_length(job_.plan) == 0 &&
+         seconds_since(clock_start_) > job_.time_limit;
 }
 
 // Only while the device is idle: its link stream may be using the same host link.

@@ -1,7 +1,6 @@
 #include "train/variables.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "core/half.h"
 
@@ -24,17 +23,6 @@ void reorder(std::vector<float>& values, const Shape& shape, Order order) {
         filter[column * rows + row] = before[row * columns + column];
     }
   }
-}
-
-// In fp32, with zeros for what other replicas hold.
-std::vector<float> read_values(Executor& executor, const Placement& placement) {
-  std::vector<float> values(placement.value.elements());
-  const std::span all(values);
-  if (placement.value.dtype == DType::f32) executor.read(placement.value, std::as_writable_bytes(all));
-  for (const Placement::Piece& piece : placement.master) {
-    executor.read(piece.view, std::as_writable_bytes(all.subspan(piece.first, piece.view.elements())));
-  }
-  return values;
 }
 
 }  // namespace
@@ -63,6 +51,13 @@ std::vector<float> read_variable(const Placement& placement, const SafetensorsRe
   return values;
 }
 
+void write_variable(const Placement& placement, SafetensorsWriter& file,
+                    const std::vector<std::string>& names, std::vector<float> values) {
+  reorder(values, placement.value.shape, Order::channels_first);
+  const size_t each = values.size() / names.size();
+  for (size_t i = 0; i < names.size(); ++i) file.write(names[i], std::span(values).subspan(i * each, each));
+}
+
 void write_weights(Executor& executor, const Placement& placement, std::span<const float> values) {
   for (const Placement::Piece& piece : placement.master) {
     executor.write(piece.view, std::as_bytes(values.subspan(piece.first, piece.view.elements())));
@@ -72,37 +67,6 @@ void write_weights(Executor& executor, const Placement& placement, std::span<con
   std::ranges::transform(values, narrow.begin(),
                          placement.value.dtype == DType::f16 ? float_to_f16 : float_to_bf16);
   executor.write(placement.value, std::as_bytes(std::span(narrow)));
-}
-
-void create_weights_file(const std::filesystem::path& path, const Graph& graph,
-                         const std::map<std::string, std::string>& metadata) {
-  SafetensorsWriter::create(path, file_tensors(graph), metadata);
-}
-
-void save_weights(Executor& executor, const State& state, Link& host, const Group& replicas,
-                  const std::filesystem::path& path) {
-  const bool writes = host.rank() == replicas[0];
-  std::optional<SafetensorsWriter> file;
-  if (writes) file.emplace(path);
-  for (const auto& [index, placement] : state.placements) {
-    const bool scattered = placement.sum && placement.value.dtype != DType::f32 &&
-                           state.learners[placement.variable.learner].buckets[0].weights;
-    if (!writes && !scattered) continue;
-    std::vector<float> values = read_values(executor, placement);
-    if (scattered) host.all_reduce(values.data(), std::ssize(values), replicas);
-    if (!writes) continue;
-
-    reorder(values, placement.value.shape, Order::channels_first);
-    const std::vector<std::string> names = file_names(placement.variable);
-    const size_t each = values.size() / names.size();
-    for (size_t i = 0; i < names.size(); ++i)
-      file->write(names[i], std::span(values).subspan(i * each, each));
-    if (!placement.average) continue;
-    executor.read(placement.average, std::as_writable_bytes(std::span(values)));
-    reorder(values, placement.value.shape, Order::channels_first);
-    file->write(average_name(placement.variable), values);
-  }
-  if (writes) file->close();
 }
 
 }  // namespace dpdemo

@@ -19,16 +19,10 @@ std::vector<StoredTensor> file_tensors(const Graph& graph);
 
 std::vector<float> read_variable(const Placement& placement, const SafetensorsReader& file,
                                  const std::vector<std::string>& names);
+void write_variable(const Placement& placement, SafetensorsWriter& file,
+                    const std::vector<std::string>& names, std::vector<float> values);
 
 // Sets what the operators read, and this device's part of the master weights.
 void write_weights(Executor& executor, const Placement& placement, std::span<const float> values);
-
-// Makes a file with room for all of the network's tensors.
-void create_weights_file(const std::filesystem::path& path, const Graph& graph,
-                         const std::map<std::string, std::string>& metadata);
-
-// Fills in this stage's tensors. All of the stage's `replicas` call it together; the first one writes.
-void save_weights(Executor& executor, const State& state, Link& host, const Group& replicas,
-                  const std::filesystem::path& path);
 
 }  // namespace dpdemo

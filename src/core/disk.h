@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+// What it takes for files to outlast a power cut. Every failure throws an Error that names the path.
+namespace dpdemo {
+
+// Returns once a file's bytes, or a folder's names, are on the disk.
+void sync_to_disk(const std::filesystem::path& path);
+
+// Whatever happens, `to` is afterwards either as it was or all of `from`. Both are in the same folder.
+void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+
+// A file that dpdemo wrote itself, byte for byte.
+std::string read_whole_file(const std::filesystem::path& path);
+
+// Removes a file or a folder when it goes out of scope, unless that has been renamed by then.
+class Temporary {
+ public:
+  // Removes what an earlier process may have left under this name.
+  explicit Temporary(std::filesystem::path path);
+  Temporary(const Temporary&) = delete;
+  Temporary& operator=(const Temporary&) = delete;
+  ~Temporary();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace dpdemo

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/disk.h"
+#include "core/step_state.h"
+#include "train/history.h"
+
+// Checkpoints on the disk (docs/checkpoints.md). Each is a folder, RUN/checkpoints/step-N, which gets that
+// name only when it is whole. train/snapshot.h moves the tensors in and out.
+namespace dpdemo {
+
+inline constexpr const char* checkpoints_folder = "checkpoints";
+inline constexpr const char* weights_file = "model.safetensors";
+inline constexpr const char* optimizer_file = "optimizer.safetensors";
+
+// What must stay as it is for a checkpoint to be of use, as in {"batch", "128"}.
+using Identity = std::map<std::string, std::string>;
+
+// All of a checkpoint but its tensors. Nothing in it depends on the layout.
+struct Checkpoint {
+  std::filesystem::path folder;
+  int64_t step = 0;   // with the batch, this is also the position in the data
+  int64_t steps = 0;  // the length that the run was to have
+  Identity identity;
+  bool dynamic_loss_scale = false;
+  std::vector<StepState> learners;
+  History history;
+};
+
+// The folders of a run's checkpoints, by step.
+std::map<int64_t, std::filesystem::path> list_checkpoints(const std::filesystem::path& run);
+
+// Checks every byte, and says what is wrong if anything is. A newer format fails with Failure::input.
+std::optional<std::string> find_damage(const std::filesystem::path& folder);
+// For one without damage.
+Checkpoint read_checkpoint(const std::filesystem::path& folder);
+
+// A checkpoint that is being written. Unless it is committed, it leaves no trace.
+class CheckpointDraft {
+ public:
+  explicit CheckpointDraft(const std::filesystem::path& run);
+
+  // Where the tensors' files go.
+  const std::filesystem::path& folder() const { return partial_.path(); }
+  void commit(const Checkpoint& checkpoint) const;
+
+ private:
+  Temporary partial_;
+};
+
+// Removes all but the run's last two checkpoints, and makes the last one's weights the run's own.
+void settle_checkpoints(const std::filesystem::path& run);
+
+}  // namespace dpdemo
