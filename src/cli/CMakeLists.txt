@@ -12,13 +12,15 @@ add_executable(dpdemo
   plan_command.cpp run_folder.cpp settings.cpp setup.cpp sizing.cpp timing.cpp train_command.cpp)
 target_sources(dpdemo PRIVATE agreement.cpp completion.cpp gpu_hardware.cpp machine.cpp man_page.cpp shipped.cpp)
 target_sources(dpdemo PRIVATE display.cpp folder_lock.cpp resume.cpp)
+target_sources(dpdemo PRIVATE eval_command.cpp generate_command.cpp inference_setup.cpp predict_command.cpp
+                              saved_run.cpp)
 file(RELATIVE_PATH data ${CMAKE_INSTALL_FULL_LIBEXECDIR}/dpdemo ${CMAKE_INSTALL_FULL_DATADIR}/dpdemo)
 set_source_files_properties(shipped.cpp PROPERTIES COMPILE_DEFINITIONS DPDEMO_DATA_FROM_PROGRAM="${data}")
 dpdemo_configure(dpdemo)
 target_compile_definitions(dpdemo PRIVATE DPDEMO_VERSION="${PROJECT_VERSION}")
 target_compile_options(dpdemo PRIVATE -O1) # none of this is in a loop that matters, and it compiles sooner
 target_link_libraries(dpdemo PRIVATE dpdemo_cpu dpdemo_doctor dpdemo_estimate dpdemo_report dpdemo_train CLI11::CLI11
-                                     dpdemo_toml nlohmann_json::nlohmann_json)
+                                     dpdemo_infer dpdemo_toml nlohmann_json::nlohmann_json)
 set_target_properties(dpdemo PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(TARGET dpdemo_cuda)
   add_dependencies(dpdemo dpdemo_cuda)

@@ -20,7 +20,8 @@ std::string description() {
   std::string text =
       "Trains convolutional networks on one device or several, and shows what the second one buys and where\n"
       "memory ends.\n\nCommands:\n";
-  for (const Command& command : all_commands()) text += fmt::format("  {:8}{}\n", command.name, command.help);
+  for (const Command& command : all_commands())
+    text += fmt::format("  {:10}{}\n", command.name, command.help);
   return text;
 }
 
@@ -59,6 +60,19 @@ void add_flag(CLI::App& app, const Flag& flag, Options& given) {
        suggest_flag(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())), "--"), command);
 }
 
+// `extras` are what the flags have left over, and `after_dashes` what followed "--".
+std::vector<std::string> take_operands(const Command& command, std::vector<std::string> extras,
+                                       const std::vector<std::string>& after_dashes) {
+  for (const std::string& word : extras) {
+    if (word.starts_with('-')) reject_word(word, command.name);
+  }
+  extras.insert(extras.end(), after_dashes.begin(), after_dashes.end());
+  const std::vector<std::string>& wanted = command.operands;
+  if (extras.size() > wanted.size() && (wanted.empty() || !wanted.back().ends_with("...")))
+    reject_word(extras[wanted.size()], command.name);
+  return extras;
+}
+
 void use_shipped_files(Options& given) {
   for (const char* name : {"config", "model"}) {
     if (const auto file = shipped_file(given.text(name))) {
@@ -87,7 +101,12 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
   std::vector<std::string> words(argv + 1, argv + argc);
   Invocation invocation{take_command(words)};
 
-  CLI::App app(description(), "dpdemo " + invocation.command);
+  const Command& command = *std::ranges::find(all_commands(), invocation.command, &Command::name);
+  const auto dashes = std::ranges::find(words, "--");
+  const std::vector<std::string> after_dashes(dashes == words.end() ? dashes : dashes + 1, words.end());
+  words.erase(dashes, words.end());
+
+  CLI::App app(description(), "dpdemo " + command.usage());
   app.set_version_flag("--version", "dpdemo " DPDEMO_VERSION);
   const CLI::Option* manual = app.add_flag("--man-page")->description("print the man page and exit");
   std::string shell;
@@ -109,16 +128,21 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
   } catch (const CLI::ParseError& error) {
     fail(Failure::input, "{}. `dpdemo {} --help` lists the flags.", error.what(), invocation.command);
   }
-  if (!app.remaining().empty()) reject_word(app.remaining()[0], invocation.command);
+  const std::vector<std::string> operands = take_operands(command, app.remaining(), after_dashes);
 
   if (*manual || *completion) {
     print(stdout, *manual ? man_page() : completion_script(shell));
     return std::nullopt;
   }
 
+  if (operands.size() < command.operands.size()) {
+    fail(Failure::input, "{} is missing. Write `dpdemo {}`, where DIR is a run's folder.",
+         command.operands[operands.size()], command.usage());
+  }
   use_shipped_files(given);
   if (given.has("config")) invocation.options = read_config(given.text("config"));
   invocation.options.merge(given);
+  invocation.options.operands = operands;
   return invocation;
 }
 

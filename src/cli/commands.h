@@ -19,6 +19,9 @@ struct Answer {
 Answer train_command(const Options& options, std::FILE* out);
 Answer plan_command(const Options& options, std::FILE* out);
 Answer oom_command(const Options& options, std::FILE* out);
+Answer eval_command(const Options& options, std::FILE* out);
+Answer predict_command(const Options& options, std::FILE* out);
+Answer generate_command(const Options& options, std::FILE* out);
 Answer doctor_command(const Options& options, std::FILE* out);
 
 struct Command {
@@ -27,13 +30,62 @@ struct Command {
   Answer (*run)(const Options& options, std::FILE* out);
   // For a command that does not take train's flags: those that it does take, each with its own help.
   std::map<std::string, std::string> own_flags;
+  // The words that it takes beside flags, as help shows them. All are needed, and "..." stands for more of
+  // the last.
+  std::vector<std::string> operands;
+
+  std::string usage() const {
+    std::string text = name;
+    for (const std::string& operand : operands) text += " " + operand;
+    return text;
+  }
 };
+
+// The flags of a command that uses a trained network, with `more` of its own.
+inline std::map<std::string, std::string> inference_flags(std::map<std::string, std::string> more) {
+  more.insert({{"backend", "auto takes CUDA where there is a GPU"},
+               {"devices", "which card to use"},
+               {"cores", "cores of the CPU to use (all)"},
+               {"memory", "cap on the device's planned bytes"},
+               {"workspace", "the libraries' scratch memory (256MiB on a GPU)"},
+               {"timeout", "give up on a device that stalls this long (600)"},
+               {"batch", "images at once (up to 256, by their size)"},
+               {"precision", "auto is the fastest that the hardware has"},
+               {"json", "one JSON object on standard output, the rest on standard error"}});
+  return more;
+}
 
 inline const std::vector<Command>& all_commands() {
   static const std::vector<Command> commands{
       {"train", "train a network, and report its accuracy, speed and memory (the default)", train_command},
       {"plan", "show each device's memory, without allocating any", plan_command},
       {"oom", "find the largest batch that fits", oom_command},
+      {"eval",
+       "measure a classifier's accuracy, or a GAN's distance from real images",
+       eval_command,
+       inference_flags(
+           {{"data", "the images to measure on (the run's own)"},
+            {"skip-bad", "count empty and damaged files, and go on without them"},
+            {"resolution", "resize a classifier's images to R x R (as in training)"},
+            {"images", "use only so many (all; for a GAN, 10000)"},
+            {"judge", "for a GAN: the run's folder of a classifier, in whose features it is measured"},
+            {"truncation", "for a GAN: as in generate (1)"}}),
+       {"DIR"}},
+      {"predict",
+       "name the classes of images or recordings",
+       predict_command,
+       inference_flags({{"resolution", "resize the images to R x R (as in training)"},
+                        {"top", "classes to show for each file (3)"},
+                        {"features", "write what the last layer reads, with a row for each file"},
+                        {"logits", "write the last layer's results, with a row for each file"}}),
+       {"DIR", "FILE..."}},
+      {"generate",
+       "draw a GAN's pictures",
+       generate_command,
+       inference_flags({{"seeds", "one picture for each (0-63, which are those of the training's grids)"},
+                        {"truncation", "below 1, pictures get better and less varied (1)"},
+                        {"out", "the folder for the pictures (generated, in the run's)"}}),
+       {"DIR"}},
       {"doctor",
        "check the devices and the links between them",
        doctor_command,

@@ -58,6 +58,7 @@ const std::vector<Flag>& all_flags() {
       {"data", path, "NAME", "fashion-mnist, shapes, synthetic, or a folder or file of your own", "Training"},
       {"skip-bad", toggle, "", "count empty and damaged files, and go on without them", "Training"},
       {"resolution", number, "R", "resize the images to R x R", "Training"},
+      {"channels", number, "C", "read the images as grey (1) or colour (3), as --init may need", "Training"},
       {"steps", number, "N", "length of the run", "Training"},
       {"epochs", number, "N", "length of the run (1)", "Training"},
       {"precision", text, "fp32|tf32|fp16|bf16|auto", "auto is the fastest that the hardware has", "Training"},
@@ -89,6 +90,15 @@ const std::vector<Flag>& all_flags() {
       {"compare", text, "FLAG=A,B", "one row for each value; may be repeated", "Search", "oom"},
       {"no-verify", toggle, "", "do not prove the answer by training", "Search", "oom"},
       {"probe", toggle, "", "find a GPU's ceiling by real allocation", "Search", "oom"},
+
+      // Their help is with their commands, in commands.h.
+      {"images", number, "N", "", "Measuring", "eval"},
+      {"judge", path, "DIR", "", "Measuring", "eval"},
+      {"top", number, "K", "", "Output", "predict"},
+      {"features", path, "FILE.npy", "", "Output", "predict"},
+      {"logits", path, "FILE.npy", "", "Output", "predict"},
+      {"seeds", text, "0-63,100", "", "GANs", "generate"},
+      {"truncation", number, "PSI", "", "GANs", "generate"},
   };
   // clang-format on
   return flags;

@@ -93,7 +93,7 @@ std::string man_page() {
   roff += opening;
   roff += ".SH COMMANDS\n";
   for (const Command& command : all_commands()) {
-    roff += fmt::format(".TP\n.B {}\n{}\n", command.name, escaped(command.help));
+    roff += fmt::format(".TP\n.B {}\n{}\n", command.usage(), escaped(command.help));
   }
   for (const Command& command : all_commands()) {
     roff += command.name == "train" ? flags_of_train() : flags_of_other(command);

@@ -17,7 +17,7 @@ struct Flag {
   std::string value;  // how help shows it: "N", or "a|b|c" for the only words allowed
   std::string help;
   std::string group;
-  std::string only_for;  // the one command that takes it, if not all do
+  std::string only_for;  // a command that takes it, if train does not
 };
 
 const std::vector<Flag>& all_flags();
@@ -51,6 +51,8 @@ class Options {
   std::vector<Options> list(const std::string& name) const;
 
   [[noreturn]] void reject(const std::string& name, const std::string& why) const;
+
+  std::vector<std::string> operands;  // the words that belong to no flag, such as a run's folder
 
  private:
   std::map<std::string, Entry> entries_;

@@ -1,6 +1,7 @@
 #include "cli/settings.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -148,6 +149,8 @@ void Settings::read_layout(const Options& options, int devices) {
 void Settings::read_training(const Options& options) {
   data.source = options.text("data", default_data_source());
   data.resolution = static_cast<int>(options.integer("resolution", 1, 8192).value_or(0));
+  data.channels = static_cast<int>(options.integer("channels", 1, 3).value_or(0));
+  if (data.channels == 2) options.reject("channels", "give 1 for grey, or 3 for colour.");
   data.skip_bad = options.toggle("skip-bad");
   data.synthetic_shape = {model.resolution, model.resolution, model.channels};
   data.synthetic_classes = model.classes;

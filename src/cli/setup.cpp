@@ -68,6 +68,19 @@ void describe_pipeline(Overview& overview, const Layout& layout, const Plan& pla
 
 }  // namespace
 
+void suit_to_hardware(PlanRequest& request, const Settings& settings, const Hardware& hardware) {
+  request.workspace_bytes = settings.workspace_bytes;
+  request.on_host = hardware.backend == Backend::cpu;
+  if (request.workspace_bytes == 0 && hardware.backend == Backend::cuda) {
+    request.workspace_bytes = cuda_workspace_bytes;
+    request.pads_channels = true;
+  }
+  for (const DeviceChoice& device : hardware.devices) {
+    request.capacities.push_back(device.capacity_bytes);
+    request.speeds.push_back(device.nominal_speed);
+  }
+}
+
 Setup::Setup(Options given, Purpose for_what, std::shared_ptr<Shared> shared)
     : options(std::move(given)), purpose(for_what), settings(options), shared_(std::move(shared)) {
   divide_batch(settings.layout);  // so that a bad batch is refused before any data is read
@@ -82,16 +95,7 @@ Setup::Setup(Options given, Purpose for_what, std::shared_ptr<Shared> shared)
   request = recipe_for(settings, *data, hardware.precision);
   request.layout = settings.layout;
   request.dynamic_loss_scale = hardware.precision == Precision::fp16;
-  request.workspace_bytes = settings.workspace_bytes;
-  request.on_host = hardware.backend == Backend::cpu;
-  if (request.workspace_bytes == 0 && hardware.backend == Backend::cuda) {
-    request.workspace_bytes = cuda_workspace_bytes;
-    request.pads_channels = true;
-  }
-  for (const DeviceChoice& device : hardware.devices) {
-    request.capacities.push_back(device.capacity_bytes);
-    request.speeds.push_back(device.nominal_speed);
-  }
+  suit_to_hardware(request, settings, hardware);
 }
 
 Setup Setup::with(const Changes& changes) const {

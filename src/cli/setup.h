@@ -15,6 +15,9 @@ namespace dpdemo {
 using Changes = std::vector<std::pair<std::string, std::string>>;
 std::string flags_text(const Changes& changes);  // "--batch 8 --recompute"
 
+// Fills in the part of a request that depends on the devices.
+void suit_to_hardware(PlanRequest& request, const Settings& settings, const Hardware& hardware);
+
 // From the user's options to a request for a plan: the settings, the data and the hardware.
 class Setup {
  public:

@@ -9,7 +9,8 @@
 #include "links/cluster.h"
 #include "report/json.h"
 #include "report/text.h"
-#include "train/weights.h"
+#include "train/init_file.h"
+#include "train/model_card.h"
 
 namespace dpdemo {
 namespace {
@@ -62,12 +63,17 @@ Job saving_job(const Setup& setup, const Plan& plan) {
       60 * options.number("checkpoint-minutes", 0, 1e6)
                .value_or(options.has("checkpoint-every") ? 0 : default_checkpoint_minutes);
   job.identity = identity_of(setup);
-  job.weights_metadata = {{"format", "pt"}, {"dpdemo_format", "1"}, {"model", setup.settings.model.name}};
+  ModelCard card{.preprocessing = setup.data->preprocessing, .normalization = setup.settings.normalization};
+  if (!setup.settings.model.is_gan()) card.classes = setup.data->classes;
+  job.weights_metadata = to_metadata(card, setup.settings.model.name);
   return job;
 }
 
 Overview overview_of(const Setup& setup, const Job& job, std::vector<std::string> notes) {
-  if (job.steps_done == 0 && !job.init.empty()) check_weights_file(job.init, job.plan.graph);
+  if (job.steps_done == 0 && !job.init.empty()) {
+    std::ranges::copy(check_init_file(job.init, job.plan.graph, setup.settings.normalization),
+                      std::back_inserter(notes));
+  }
   if (job.steps_done == 0 && setup.options.has("resume"))
     notes.emplace_back("The run has no checkpoint yet, so it starts from the beginning.");
   if (job.checkpoint && job.checkpoint->steps != job.steps && job.schedule != RateSchedule::constant) {

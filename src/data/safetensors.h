@@ -41,6 +41,8 @@ class SafetensorsReader {
   // Integer tensors are listed too.
   const std::vector<StoredTensor>& tensors() const { return header_.tensors; }
   const std::map<std::string, std::string>& metadata() const { return header_.metadata; }
+  // Of a tensor that it has: "F32", "BF16"...
+  const std::string& dtype(const std::string& name) const { return header_.places.at(name).dtype; }
   // For F32, F16, BF16 and F64 tensors.
   std::vector<float> read(const std::string& name) const;
 

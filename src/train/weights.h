@@ -7,10 +7,11 @@
 // The weights that a run starts from. A rank loads only its own stage's variables, and one at a time.
 namespace dpdemo {
 
-// Fails with Failure::input, naming the tensor, unless the file has just the network's tensors.
-void check_weights_file(const std::filesystem::path& path, const Graph& graph);
+// What variable number `index` of a network starts with, in every layout.
+std::vector<float> fresh_values(const Placement& placement, uint64_t seed, int index);
 
-// From the file, or from the seed if `path` is empty. Every layout starts from the same numbers.
+// From a file that has passed check_init_file, and from the seed for what that does not supply. `path` may be
+// empty.
 void load_weights(Executor& executor, const State& state, const std::filesystem::path& path, uint64_t seed);
 
 }  // namespace dpdemo

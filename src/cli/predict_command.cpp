@@ -1,0 +1,84 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cli/commands.h"
+#include "cli/inference_setup.h"
+#include "core/error.h"
+#include "data/sample_file.h"
+#include "data/writers.h"
+#include "runtime/shared_array.h"
+
+namespace dpdemo {
+namespace {
+
+std::vector<Guess> best_guesses(std::span<const float> logits, const std::vector<std::string>& classes,
+                                int64_t count) {
+  std::vector<int> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](int label) { return logits[label]; });
+  const auto weight = [&](int label) { return std::exp(double{logits[label]} - logits[order[0]]); };
+  double total = 0;
+  for (int label : order) total += weight(label);
+
+  std::vector<Guess> guesses;
+  for (int label : std::span(order).first(count))
+    guesses.push_back({classes[label], label, weight(label) / total});
+  return guesses;
+}
+
+// In the order of PyTorch's flatten, with channels first.
+void flatten(std::span<const float> values, size_t channels, float* to) {
+  const size_t pixels = values.size() / channels;
+  for (size_t i = 0; i < values.size(); ++i) to[i % channels * pixels + i / channels] = values[i];
+}
+
+}  // namespace
+
+Answer predict_command(const Options& options, std::FILE* /*out*/) {
+  InferenceSetup setup(options);
+  const ModelCard& card = setup.run.card;
+  const std::span files = std::span(options.operands).subspan(1);
+  const int64_t count = std::ssize(files);
+  const int64_t classes = std::ssize(card.classes);
+  const int64_t top = std::min(options.integer("top", 1, INT32_MAX).value_or(3), classes);
+  for (const char* name : {"features", "logits"}) {
+    // With the name left out, the flag would take the first picture for it, and overwrite that.
+    if (options.has(name) && !options.text(name).ends_with(".npy")) {
+      options.reject(name,
+                     fmt::format("'{}' does not end in .npy. Name the file to write, as in --{} out.npy.",
+                                 options.text(name), name));
+    }
+  }
+
+  const Network network = setup.classifier(setup.run, count, options.has("features"));
+  const Graph& graph = network.graph;
+  const TensorType tap = graph.tensors[options.has("features") ? graph.gauge : graph.result];
+  const int64_t dimensions = tap.elements() / graph.workload.images;
+  const SharedArray<float> logits(count * classes);
+  const SharedArray<float> features(count * dimensions);
+  const auto fill = [&](int64_t index, std::span<uint8_t> pixels) {
+    std::ranges::copy(read_sample_file(files[index], card.preprocessing), pixels.begin());
+  };
+  const auto take = [&](int64_t index, int output, std::span<const float> values) {
+    if (output == 0) {
+      std::ranges::copy(values, &logits[index * classes]);
+    } else {
+      flatten(values, tap.channels(), &features[index * dimensions]);
+    }
+  };
+  setup.record_speed(count, run_network(network, setup.target, {count, fill, take}));
+
+  PredictResult result{.overview = setup.overview,
+                       .features_file = options.text("features"),
+                       .logits_file = options.text("logits")};
+  if (options.has("features")) write_npy(result.features_file, {count, dimensions}, features);
+  if (options.has("logits")) write_npy(result.logits_file, {count, classes}, logits);
+  for (int64_t index = 0; index < count; ++index) {
+    result.predictions.push_back(
+        {files[index], best_guesses(logits.subspan(index * classes, classes), card.classes, top)});
+  }
+  return {predict_text(result), predict_json(result)};
+}
+
+}  // namespace dpdemo

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+// What eval, predict and generate find, as text and as JSON.
+namespace dpdemo {
+
+struct InferenceOverview {
+  std::string folder;
+  std::string model;
+  std::string backend;
+  bool emulated = false;
+  std::string device;
+  std::string precision;
+  std::optional<double> images_per_second;
+  std::vector<std::string> notes;
+};
+
+struct AccuracyResult {
+  InferenceOverview overview;
+  std::string data;
+  std::vector<std::string> classes;
+  int64_t evaluated = 0;
+  std::map<std::pair<int, int>, int64_t>
+      confusion;  // images by true and predicted class, where there are any
+
+  int64_t count(int actual, int predicted) const;
+  int64_t correct() const;
+};
+
+// Fréchet distances from one set of real images, in a judge's features.
+struct DistanceResult {
+  InferenceOverview overview;
+  std::string data;
+  std::string judge;
+  int64_t features = 0;
+  int64_t evaluated = 0;  // in each set
+  float truncation = 1;
+  double trained = 0;
+  double untrained = 0;
+  double floor = 0;  // to other real images
+  std::vector<std::string> classes;
+  std::vector<int64_t> generated_counts;
+  std::vector<int64_t> real_counts;
+};
+
+struct Guess {
+  std::string name;
+  int label = 0;
+  double probability = 0;
+};
+
+struct PredictResult {
+  struct Prediction {
+    std::string file;
+    std::vector<Guess> top;
+  };
+
+  InferenceOverview overview;
+  std::string features_file;  // both empty unless they were written
+  std::string logits_file;
+  std::vector<Prediction> predictions;
+};
+
+struct GenerateResult {
+  InferenceOverview overview;
+  float truncation = 1;
+  std::vector<uint64_t> seeds;
+  std::string folder;
+  std::vector<std::string> files;
+  std::string grid;
+  int64_t in_grid = 0;  // the first so many
+};
+
+std::string accuracy_text(const AccuracyResult& result);
+std::string distance_text(const DistanceResult& result);
+std::string predict_text(const PredictResult& result);
+std::string generate_text(const GenerateResult& result);
+
+// Scripts rely on these keys: add to them, and never rename or remove one.
+std::string accuracy_json(const AccuracyResult& result);
+std::string distance_json(const DistanceResult& result);
+std::string predict_json(const PredictResult& result);
+std::string generate_json(const GenerateResult& result);
+
+}  // namespace dpdemo
