@@ -83,6 +83,9 @@ const std::vector<Flag>& all_flags() {
 
       {"config", path, "FILE", "a .toml file with these names as keys; flags win", "Output"},
       {"out", path, "DIR", "the run's folder (a new one under runs/)", "Output"},
+      {"resume", path, "DIR", "go on with the run in this folder; flags change its layout or length", "Output", "train"},
+      {"checkpoint-every", number, "STEPS", "save this often, besides at Ctrl-C and at the end", "Output"},
+      {"checkpoint-minutes", number, "M", "save this often (10 with no --checkpoint-every); 0 for never", "Output"},
       {"no-baseline", toggle, "", "skip the one-device run that speedup is measured against", "Output"},
       {"json", toggle, "", "one JSON object on standard output, the rest on standard error", "Output"},
 
