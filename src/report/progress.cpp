@@ -3,12 +3,21 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 
 #include "core/error.h"
 #include "core/units.h"
 
 namespace dpdemo {
+namespace {
+
+// Open MPI hands every rank a terminal, wherever its own output goes.
+bool is_terminal(std::FILE* out) {
+  return isatty(fileno(out)) != 0 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
+}
+
+}  // namespace
 
 void print(std::FILE* out, const std::string& text) {
   if (std::fputs(text.c_str(), out) == EOF || std::fflush(out) != 0) {
@@ -17,7 +26,7 @@ void print(std::FILE* out, const std::string& text) {
 }
 
 Progress::Progress(std::FILE* out, int64_t steps, int64_t batch, bool timed)
-    : out_(out), steps_(steps), batch_(batch), timed_(timed), terminal_(isatty(fileno(out)) != 0) {}
+    : out_(out), steps_(steps), batch_(batch), timed_(timed), terminal_(is_terminal(out)) {}
 
 void Progress::update(int64_t step, double loss) {
   using namespace std::chrono_literals;
