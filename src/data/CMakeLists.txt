@@ -21,8 +21,8 @@ dpdemo_library(data
   SOURCES dataset.cpp file.cpp file_kind.cpp file_tree.cpp formats.cpp generated.cpp input.cpp notes.cpp
           parallel.cpp prefetcher.cpp preprocessing.cpp resize.cpp safetensors.cpp sample_file.cpp sampler.cpp
           writers.cpp zip_tree.cpp
-          arrays/cifar.cpp arrays/csv.cpp arrays/csv_rows.cpp arrays/idx.cpp arrays/npy_file.cpp arrays/numpy.cpp
-          arrays/stored_images.cpp
+          arrays/cifar.cpp arrays/csv.cpp arrays/csv_rows.cpp arrays/csv_table.cpp arrays/idx.cpp
+          arrays/npy_file.cpp arrays/numpy.cpp arrays/stored_images.cpp
           media/bmp.cpp media/class_folders.cpp media/jpeg.cpp media/media_set.cpp media/picture.cpp media/png.cpp
           media/recording.cpp media/spectrogram.cpp media/webp.cpp
   USES dpdemo_core Threads::Threads

@@ -15,8 +15,7 @@ namespace fs = std::filesystem;
 constexpr const char* what_is_read =
     "--data takes a folder or zip of images or recordings, with a folder for each class; a folder with "
     "train-images-idx3-ubyte and train-labels-idx1-ubyte; CIFAR's binary files; a .npz with x_train and "
-    "y_train; "
-    "or a CSV of labels and pixels.";
+    "y_train; or a CSV of labels and pixels.";
 
 // After any gzip, so that a .tar.gz is known for a tar.
 std::vector<uint8_t> read_start(std::unique_ptr<Input> file) {

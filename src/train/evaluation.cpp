@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "data/parallel.h"
+#include "train/feed.h"
 #include "train/gan.h"
 
 namespace dpdemo {
@@ -12,7 +14,8 @@ Evaluation test_accuracy(const Job& job, Executor& executor, Link& host) {
   const DevicePlan& plan = job.plan.devices[host.rank()];
   const Images& test = *job.data.test;
   int64_t images_before = 0;
-  for (int rank : plan.replicas) images_before += rank < host.rank() ? job.plan.devices[rank].shard.images() : 0;
+  for (int rank : plan.replicas)
+    images_before += rank < host.rank() ? job.plan.devices[rank].shard.images() : 0;
   const auto position = [&](int64_t images) { return test.size() * images / job.plan.graph.workload.batch; };
   const int64_t end = position(images_before + plan.shard.images());
 
@@ -24,7 +27,7 @@ Evaluation test_accuracy(const Job& job, Executor& executor, Link& host) {
     const Slice slice{first, std::min(plan.shard.largest(), end - first)};
     const auto fill = [&](Port /*port*/, std::span<std::byte> inbox) {
       auto* pixels = reinterpret_cast<uint8_t*>(inbox.data() + plan.state.inbox.pixels_offset);
-      for (int64_t i = 0; i < slice.images; ++i) test.read(first + i, {pixels + i * image_bytes, image_bytes});
+      read_images(test, first, slice.images, {pixels, slice.images * image_bytes}, decoding_threads(job));
     };
     const auto count = [&, slice](Port /*port*/, std::span<std::byte> bytes) {
       const auto* logits = reinterpret_cast<const float*>(bytes.data());
@@ -59,12 +62,14 @@ Picture sample_grid(const Job& job, Executor& executor, Link& host) {
   bool drawn_here = false;
   for (int64_t first = 0; first < columns * columns; first += at_once) {
     const auto fill = [&](Port /*port*/, std::span<std::byte> inbox) {
-      for (int64_t i = 0; i < at_once; ++i) reinterpret_cast<uint64_t*>(inbox.data())[i] = latent_key(first + i);
+      for (int64_t i = 0; i < at_once; ++i)
+        reinterpret_cast<uint64_t*>(inbox.data())[i] = latent_key(first + i);
     };
     const auto paste = [&, first](Port /*port*/, std::span<std::byte> bytes) {
       drawn_here = true;
       for (int64_t i = 0; i < at_once && first + i < columns * columns; ++i) {
-        grid.paste(first + i, side, reinterpret_cast<const float*>(bytes.data() + i * (std::ssize(bytes) / at_once)));
+        grid.paste(first + i, side,
+                   reinterpret_cast<const float*>(bytes.data() + i * (std::ssize(bytes) / at_once)));
       }
     };
     executor.run(plan.evaluate, fill, paste);

@@ -8,14 +8,13 @@ std::span<T> field(std::span<std::byte> inbox, int64_t offset, int64_t count) {
   return {reinterpret_cast<T*>(inbox.data() + offset), static_cast<size_t>(count)};
 }
 
-// A CPU device's threads share its cores. A GPU's rank has its part of the host's.
+}  // namespace
+
 int decoding_threads(const Job& job) {
   const size_t cores =
       job.cuda ? std::thread::hardware_concurrency() / job.devices.size() : job.devices[0].cores.size();
   return static_cast<int>(std::clamp<size_t>(cores, 1, 16));
 }
-
-}  // namespace
 
 Feed::Feed(const Job& job, const DevicePlan& device, int64_t steps_done)
     : job_(job),

@@ -7,6 +7,9 @@
 
 namespace dpdemo {
 
+// A CPU device's threads share its cores. A GPU's rank has its part of the host's.
+int decoding_threads(const Job& job);
+
 // Hands a device its micro-batches, one after another, from the stream that all ranks share. Each phase of a
 // step gets the same samples.
 class Feed {

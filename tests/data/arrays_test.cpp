@@ -133,6 +133,7 @@ TEST_F(Csv, ReadsTheSameHoweverItWasSaved) {
            "sep=;\nMy digits;;;;\nlabel;a;b;c;d;\n2,0;0;0,2;0,4;1;\n0;1;0;0;0;\n",
            "\"a\", \"b,\", c, d, \"label\"\n\"0\", 51, 102.0, 2.55e2, \"2\"\n255, 0, 0, 0, 0\n",
            "\t1x1\t1x2\tdigit\t2x1\t2x2\n0\t0\t51\t2\t102\t255\n1\t255\t0\t0\t0\t0\n",
+           "p10,p9,label,p11,p8,remark\n102,51,2,255,0,smudged\n0,0,0,0,255,\n",
            "id,p1,p2,p3,p4,kind\n7,0,51,102,255,2\n8,255,0,0,0,0\n"}) {
     SCOPED_TRACE(text);
     const Dataset data = open(text);
