@@ -6,6 +6,7 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 set(loops
     loops/batch_norm.cpp
     loops/broadcast.cpp
+    loops/direct.cpp
     loops/elements.cpp
     loops/images.cpp
     loops/loss.cpp
@@ -16,7 +17,8 @@ set(loops
     loops/winograd_tiles.cpp)
 
 dpdemo_library(cpu
-  SOURCES convolution.cpp cpu_device.cpp matmul.cpp onednn.cpp operators.cpp pages.cpp process.cpp
+  SOURCES convolution.cpp cpu_device.cpp direct.cpp
+          matmul.cpp onednn.cpp operators.cpp pages.cpp process.cpp
           scratch.cpp streams.cpp team.cpp winograd.cpp ${loops}
   USES dpdemo_runtime
   PRIVATE dpdemo_kernel_arithmetic OpenMP::OpenMP_CXX Threads::Threads ${DNNL_LIBRARY})

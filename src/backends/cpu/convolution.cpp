@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/direct.h"
 #include "backends/cpu/loops/loops.h"
 #include "backends/cpu/loops/patch_gradient.h"
 #include "backends/cpu/onednn.h"
@@ -16,15 +17,20 @@ namespace {
 
 int64_t image_size(const Array& images) { return images.elements() / images.shape[0]; }
 
-// A convolution by oneDNN, a chunk of images at a time. A 16-bit type that the processor cannot multiply
+std::shared_ptr<ConvolutionPrimitive> make_primitive(const Convolution& conv, int64_t images, DType math) {
+  const auto direct = math == DType::f32 ? make_direct_convolution(conv, images) : nullptr;
+  return direct ? direct : onednn::make_convolution(conv, images, math);
+}
+
+// A convolution by a primitive, a chunk of images at a time. A 16-bit type that the processor cannot multiply
 // is "staged": each chunk is widened to fp32 in the workspace, and the result is narrowed again.
 class ChunkedConvolution {
  public:
   ChunkedConvolution(const Convolution& conv, DType math, int64_t chunk, int threads)
       : conv_(conv), math_(math), chunk_(chunk), threads_(threads) {
     const TeamScope team(threads_);
-    full_ = onednn::make_convolution(conv, chunk, math);
-    last_ = onednn::make_convolution(conv, (conv.images() - 1) % chunk + 1, math);
+    full_ = make_primitive(conv, chunk, math);
+    last_ = make_primitive(conv, (conv.images() - 1) % chunk + 1, math);
   }
 
   bool exists() const { return full_ && last_; }
@@ -57,7 +63,7 @@ class ChunkedConvolution {
  private:
   struct Buffers {
     std::byte* scratchpad;
-    std::byte* packed;  // the filter in oneDNN's order
+    std::byte* packed;  // the filter in the primitive's order
     Values filter;      // the filter in fp32, or the running sum of its gradient
     Values part;        // one chunk's share of that sum
     Values x, y;        // a staged chunk
@@ -68,7 +74,7 @@ class ChunkedConvolution {
     return conv_.pass == Pass::weight_grad ? conv_.w.dtype != DType::f32 : staged();
   }
 
-  const onednn::ConvolutionPrimitive& primitive_at(int64_t first) const {
+  const ConvolutionPrimitive& primitive_at(int64_t first) const {
     return first + chunk_ <= conv_.images() ? *full_ : *last_;
   }
 
@@ -113,7 +119,7 @@ class ChunkedConvolution {
   DType math_;
   int64_t chunk_;
   int threads_;
-  std::shared_ptr<onednn::ConvolutionPrimitive> full_, last_;
+  std::shared_ptr<ConvolutionPrimitive> full_, last_;
 };
 
 // A staged chunk should stay in the cache. But each chunk also passes over the whole filter, so it should be

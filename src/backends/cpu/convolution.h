@@ -18,4 +18,19 @@ struct Convolution {
   int64_t images() const { return x.shape[0]; }
 };
 
+// One pass of a convolution over a fixed number of images. Images stay NHWC, but the filter is "packed"
+// in whatever order suits the code.
+class ConvolutionPrimitive {
+ public:
+  virtual ~ConvolutionPrimitive() = default;
+
+  virtual int64_t scratchpad_bytes() const = 0;
+  virtual int64_t packed_filter_bytes() const = 0;
+
+  // Copies the filter the way that the pass needs: into `packed` before it, or, for the weight gradient, out
+  // of `packed` after it.
+  virtual void reorder_filter(std::byte* plain, std::byte* packed) const = 0;
+  virtual void run(std::byte* x, std::byte* packed, std::byte* y, std::byte* scratchpad) const = 0;
+};
+
 }  // namespace dpdemo::cpu

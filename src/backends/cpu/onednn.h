@@ -10,21 +10,6 @@
 // same. oneDNN caches its generated code, so equal shapes share it.
 namespace dpdemo::cpu::onednn {
 
-// One pass of a convolution over a fixed number of images. Images stay NHWC, but the filter is "packed"
-// in whatever order oneDNN finds fastest.
-class ConvolutionPrimitive {
- public:
-  virtual ~ConvolutionPrimitive() = default;
-
-  virtual int64_t scratchpad_bytes() const = 0;
-  virtual int64_t packed_filter_bytes() const = 0;
-
-  // Copies the filter the way that the pass needs: into `packed` before it, or, for the weight gradient, out
-  // of `packed` after it.
-  virtual void reorder_filter(std::byte* plain, std::byte* packed) const = 0;
-  virtual void run(std::byte* x, std::byte* packed, std::byte* y, std::byte* scratchpad) const = 0;
-};
-
 // Only conv's shapes matter. The operands have type `math`, f32 or bf16, but a weight gradient is always f32.
 // Returns null when oneDNN has no fast bf16 code for the shapes.
 std::shared_ptr<ConvolutionPrimitive> make_convolution(const Convolution& conv, int64_t images, DType math);

@@ -27,9 +27,19 @@ struct Sizes {
 
 // Copies `count` numbers to a row of `to`, or zeros if there are none.
 template <class T>
-void copy_to_row(const T* from, int64_t count, Panels to, int64_t row) {
-  for_each_vector(
-      count, [=](int64_t c, int n) { store(to.at(row, c), from != nullptr ? load(from + c, n) : Floats{}); });
+[[gnu::always_inline]] inline void copy_to_row(const T* from, int64_t count, Panels to, int64_t row) {
+  int64_t done = 0;
+  if (from != nullptr) {
+    for (float* panel = to.at(row, 0); done + panel_width <= count;
+         done += panel_width, panel += to.height * panel_width) {
+      store(panel, load(from + done));
+      store(panel + lanes, load(from + done + lanes));
+    }
+  }
+  if (done == count) return;
+  for_each_vector(count - done, [=](int64_t c, int n) {
+    store(to.at(row, done + c), from != nullptr ? load(from + done + c, n) : Floats{});
+  });
 }
 
 template <class T>
