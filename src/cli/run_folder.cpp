@@ -114,8 +114,10 @@ uintmax_t metrics_bytes(const fs::path& path, int64_t step) {
 }
 
 fs::path new_folder_for(const Setup& setup) {
-  const std::string stem =
-      fmt::format("runs/{:%Y%m%d-%H%M%S}-{}", fmt::localtime(std::time(nullptr)), setup.settings.model.name);
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  const std::string stem = fmt::format("runs/{:%Y%m%d-%H%M%S}-{}", local, setup.settings.model.name);
   fs::path folder = stem;
   for (int copy = 2; !make_folder(folder); ++copy) folder = fmt::format("{}-{}", stem, copy);
   return folder;
