@@ -11,6 +11,7 @@ add_executable(dpdemo
   command_line.cpp config_file.cpp doctor_command.cpp flags.cpp hardware.cpp main.cpp oom_command.cpp options.cpp
   plan_command.cpp run_folder.cpp settings.cpp setup.cpp sizing.cpp timing.cpp train_command.cpp)
 target_sources(dpdemo PRIVATE agreement.cpp completion.cpp gpu_hardware.cpp machine.cpp man_page.cpp shipped.cpp)
+target_sources(dpdemo PRIVATE bench_command.cpp ceilings.cpp profile.cpp)
 target_sources(dpdemo PRIVATE display.cpp folder_lock.cpp resume.cpp)
 target_sources(dpdemo PRIVATE eval_command.cpp generate_command.cpp inference_setup.cpp predict_command.cpp
                               saved_run.cpp)

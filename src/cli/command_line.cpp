@@ -136,8 +136,8 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
   }
 
   if (operands.size() < command.operands.size()) {
-    fail(Failure::input, "{} is missing. Write `dpdemo {}`, where DIR is a run's folder.",
-         command.operands[operands.size()], command.usage());
+    fail(Failure::input, "{} is missing. Write `dpdemo {}`{}.", command.operands[operands.size()],
+         command.usage(), command.operands[0] == "DIR" ? ", where DIR is a run's folder" : "");
   }
   use_shipped_files(given);
   if (given.has("config")) invocation.options = read_config(given.text("config"));

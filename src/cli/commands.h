@@ -22,6 +22,7 @@ Answer oom_command(const Options& options, std::FILE* out);
 Answer eval_command(const Options& options, std::FILE* out);
 Answer predict_command(const Options& options, std::FILE* out);
 Answer generate_command(const Options& options, std::FILE* out);
+Answer bench_command(const Options& options, std::FILE* out);
 Answer doctor_command(const Options& options, std::FILE* out);
 
 struct Command {
@@ -86,6 +87,20 @@ inline const std::vector<Command>& all_commands() {
                         {"truncation", "below 1, pictures get better and less varied (1)"},
                         {"out", "the folder for the pictures (generated, in the run's)"}}),
        {"DIR"}},
+      {"bench",
+       "measure the ceilings of the devices, or of the link between them",
+       bench_command,
+       {{"gpus", "number of devices (1, or 2 for the link)"},
+        {"devices", "which cards to use"},
+        {"share-gpu", "put several ranks on one card"},
+        {"backend", "auto takes CUDA where there is a GPU"},
+        {"cores", "cores per CPU device (an equal share)"},
+        {"precision", "the only one to measure a device in (all that it has)"},
+        {"link", "route between devices"},
+        {"link-speed", "throttle the host link"},
+        {"timeout", "give up on a device that stalls this long (600)"},
+        {"json", "one JSON object on standard output, the rest on standard error"}},
+       {"device|link"}},
       {"doctor",
        "check the devices and the links between them",
        doctor_command,

@@ -1,6 +1,7 @@
 #include "cli/agreement.h"
 #include "cli/commands.h"
 #include "cli/display.h"
+#include "cli/profile.h"
 #include "cli/resume.h"
 #include "cli/run_folder.h"
 #include "cli/sizing.h"
@@ -111,6 +112,12 @@ JobResult run_to_the_end(const Job& job) {
   }
 }
 
+// In a cluster all processes must come to the same answer, since they all take part.
+bool profiles(const Setup& setup, const Job& job, const JobResult& run) {
+  return setup.options.toggle("profile") && job.steps_done < job.steps &&
+         std::ranges::none_of(run.ranks, &RankResult::stopped);
+}
+
 // The summary is written before the baseline runs too, so that a run that is ended during that has one.
 Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainResult& result,
                 std::FILE* out) {
@@ -121,6 +128,7 @@ Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainR
   if (run.ranks[run.lead].stopped)
     fail(Failure::interrupted, "interrupted after the last step. The whole run is saved in {}",
          result.folder);
+  if (profiles(setup, job, run)) result.profile = measure_profile(setup, run);
   if (job.steps_done < job.steps) result.speedup = measure_speedup(setup, run.images_per_second, out);
 
   if (const Cluster* cluster = Cluster::current(); cluster != nullptr && cluster->spans_machines())
@@ -133,7 +141,7 @@ Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainR
   }
   const std::string json = train_json(result);
   write_text_file(job.folder / "summary.json", json);
-  return {summary_text(result), json};
+  return {summary_text(result) + (result.profile ? profile_text(*result.profile) : ""), json};
 }
 
 }  // namespace
@@ -167,7 +175,9 @@ Answer train_command(const Options& options, std::FILE* out) {
     return std::make_unique<Display>(result.overview, job, out);
   };
   const JobResult run = run_to_the_end(job);
-  return folder ? conclude(setup, job, run, result, out) : Answer{};
+  if (folder) return conclude(setup, job, run, result, out);
+  if (profiles(setup, job, run)) measure_profile(setup, run);
+  return {};
 }
 
 }  // namespace dpdemo

@@ -64,6 +64,7 @@ Json device_json(const DeviceCeilings& device) {
 
 std::string format_rate(double rate, const char* unit) {
   if (!(rate > 0)) return "-";
+  if (rate < 999.5) return fmt::format("{:.0f} {}", rate, unit);
   const char* prefix = "kMGTP";
   for (rate /= 1000; rate >= 999.5 && prefix[1] != '\0'; rate /= 1000) ++prefix;
   return fmt::format("{} {}{}", three_digits(rate), *prefix, unit);

@@ -89,6 +89,39 @@ Json ceiling_json(const Ceiling& ceiling) {
   return json;
 }
 
+Json profile_json(const Profile& profile) {
+  const auto timed = [&](const auto& value) { return profile.timed ? Json(value) : Json(); };
+  const auto list = [&](const std::vector<OperatorProfile>& entries) {
+    Json rows = Json::array();
+    for (const OperatorProfile& entry : entries) {
+      rows.push_back({{"name", entry.name},
+                      {"calls", entry.calls},
+                      {"seconds", timed(entry.seconds)},
+                      {"flops", entry.flops},
+                      {"bytes", entry.bytes},
+                      {"roofline_share", timed(entry.roofline_share())},
+                      {"limit", timed(entry.limit())}});
+      if (!entry.place.empty()) rows.back().update({{"place", entry.place}, {"operands", entry.operands}});
+    }
+    return rows;
+  };
+  Json json{{"steps", profile.steps},
+            {"convolution_seconds", timed(profile.convolution_seconds())},
+            {"convolution_share", timed(profile.convolution_share())}};
+  for (const DeviceProfile& device : profile.devices) {
+    json["devices"].push_back({{"matrix_flops_per_second", timed(device.ceilings.matrix[0].flops_per_second)},
+                               {"memory_bytes_per_second", timed(device.ceilings.memory_bytes_per_second)},
+                               {"step_seconds", timed(device.step_seconds)},
+                               {"convolution_seconds", timed(device.convolution_seconds)},
+                               {"link_seconds", timed(device.link_seconds)},
+                               {"input_seconds", timed(device.input_seconds)},
+                               {"gap_seconds", timed(device.gap_seconds)},
+                               {"operators", list(device.operators)},
+                               {"instructions", list(device.instructions)}});
+  }
+  return json;
+}
+
 const char* name_of(Failure kind) {
   switch (kind) {
     case Failure::input: return "input";
@@ -136,6 +169,7 @@ std::string train_json(const TrainResult& result) {
     device["step_split"] =
         split ? Json{{"compute", split->compute}, {"link", split->link}, {"input", split->input}} : Json();
   }
+  if (result.profile) json["profile"] = profile_json(*result.profile);
   json["out"] = result.folder;
   json["classes"] = result.overview.classes;
   return dump(json);

@@ -7,6 +7,8 @@
 #include <vector>
 
 // What the commands found, as plain values. text.h and json.h turn them into output.
+#include "report/profile.h"
+
 namespace dpdemo {
 
 struct NamedBytes {
@@ -101,6 +103,7 @@ struct TrainResult {
   std::optional<double> images_per_second;  // none under emulation
   Speedup speedup;
   std::vector<DeviceMeasurement> devices;
+  std::optional<Profile> profile;
   std::vector<std::string> advice;
   std::string folder;
 

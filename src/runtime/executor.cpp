@@ -34,12 +34,13 @@ std::set<int> peers_of(const DevicePlan& plan) {
 
 }  // namespace
 
-Executor::Executor(Device& device, const DevicePlan& plan)
+Executor::Executor(Device& device, const DevicePlan& plan, bool times_operators)
     : device_(device),
       plan_(plan),
       arena_(device.allocate(plan.arena_bytes)),
       pages_{device.allocate_host(plan.page_bytes), device.allocate_host(plan.page_bytes)} {
   for (const Program* program : plan.programs()) load(*program);
+  for (size_t part = 0; times_operators && part < plan.step.size(); ++part) time_operators(part);
 
   // Preparing may have run operators on the arena. The gaps between tensors in the flat buffers must be
   // zero too, since the optimizer and the overflow check run across them.
@@ -84,6 +85,18 @@ Executor::Turn Executor::make_turn(const Program& program, std::byte* page) {
   return turn;
 }
 
+void Executor::time_operators(size_t part) {
+  Loaded& loaded = loaded_.at(&plan_.step[part].program);
+  loaded.part = part;
+  for (Turn& turn : loaded.turns) {
+    for (size_t index = 0; index < loaded.operators.size(); ++index) {
+      if (!loaded.operators[index]) continue;
+      turn.timed.push_back(
+          {index, device_.make_event(EventUse::timing), device_.make_event(EventUse::timing)});
+    }
+  }
+}
+
 Operands Executor::operands_of(const Program& program, const Instruction& instruction) const {
   const auto array = [&](const View& view) {
     return view ? Array{view, arena_ + program.address(view)} : Array{};
@@ -110,6 +123,7 @@ void Executor::connect(Link& host, const std::vector<Group>& groups) {
 void Executor::enqueue(const Loaded& loaded, const Turn& turn) {
   const Program& program = *loaded.program;
   auto stall = turn.stalls.begin();
+  auto timed = turn.timed.begin();
   for (size_t index = 0; index < program.instructions.size(); ++index) {
     const Instruction& instruction = program.instructions[index];
     const Stream stream = instruction.stream;
@@ -120,7 +134,9 @@ void Executor::enqueue(const Loaded& loaded, const Turn& turn) {
     }
 
     if (std::holds_alternative<Op>(instruction.action)) {
+      if (timed != turn.timed.end()) timed->begin->record(stream);
       loaded.operators[index]();
+      if (timed != turn.timed.end()) (timed++)->end->record(stream);
     } else if (std::holds_alternative<Collective>(instruction.action)) {
       call_link(program, instruction);
     } else if (std::holds_alternative<Transfer>(instruction.action)) {
@@ -176,17 +192,26 @@ void Executor::collect_oldest() {
   pending_.pop_front();
   const Turn& turn = *oldest.turn;
   turn.finish->wait();
+  add_times(*oldest.loaded, turn);
+  for (const Instruction* transfer : oldest.loaded->transfers) {
+    if (is_upload(*transfer) || !oldest.collect) continue;
+    oldest.collect(std::get<Transfer>(transfer->action).port, host_end(*transfer, turn.page));
+  }
+}
 
+void Executor::add_times(const Loaded& loaded, const Turn& turn) {
   times_.compute += turn.finish->seconds_since(*turn.start);
   for (const Stall& stall : turn.stalls) {
     const double seconds = stall.end->seconds_since(*stall.begin);
     (stall.cause == Stream::link ? times_.link : times_.input) += seconds;
     times_.compute -= seconds;
   }
-  for (const Instruction* transfer : oldest.loaded->transfers) {
-    if (is_upload(*transfer) || !oldest.collect) continue;
-    oldest.collect(std::get<Transfer>(transfer->action).port, host_end(*transfer, turn.page));
-  }
+  if (turn.timed.empty()) return;
+  times_.operators.resize(plan_.step.size());
+  std::vector<double>& seconds = times_.operators[loaded.part];
+  seconds.resize(loaded.operators.size());
+  for (const TimedOperator& timed : turn.timed)
+    seconds[timed.instruction] += timed.end->seconds_since(*timed.begin);
 }
 
 // The run before last may be using the page that the next one needs.

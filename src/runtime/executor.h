@@ -17,6 +17,8 @@ struct StreamTimes {
   double compute = 0;
   double link = 0;   // waiting for the link stream
   double input = 0;  // waiting for the input stream
+  // Parts of `compute`, if the executor times them: by program of the plan's step, then by instruction.
+  std::vector<std::vector<double>> operators;
 };
 
 // Runs one device's programs. The host stays ahead of the device: while one run computes, it fills in and
@@ -27,7 +29,8 @@ class Executor {
   using PortHandler = std::function<void(Port, std::span<std::byte>)>;
 
   // Allocates the arena and prepares every operator. The lasting state is then all zeros.
-  Executor(Device& device, const DevicePlan& plan);
+  // `times_operators` puts two events around each, which slows a step down a little.
+  Executor(Device& device, const DevicePlan& plan, bool times_operators = false);
   // All ranks call this together, before their first run.
   void connect(Link& host, const std::vector<Group>& groups);
 
@@ -53,17 +56,25 @@ class Executor {
     std::unique_ptr<Event> end;
   };
 
+  struct TimedOperator {
+    size_t instruction;
+    std::unique_ptr<Event> begin;
+    std::unique_ptr<Event> end;
+  };
+
   // What one run of a program needs to itself.
   struct Turn {
     std::byte* page = nullptr;
     std::unique_ptr<Event> start;
     std::unique_ptr<Event> finish;
     std::vector<Stall> stalls;
+    std::vector<TimedOperator> timed;
     Task launch;
   };
 
   struct Loaded {
     const Program* program = nullptr;
+    size_t part = 0;                             // of the step, if its operators are timed
     std::vector<Task> operators;                 // by instruction
     std::vector<std::unique_ptr<Event>> events;  // by instruction, for those that others wait for
     std::vector<const Instruction*> transfers;
@@ -78,10 +89,12 @@ class Executor {
 
   void load(const Program& program);
   Turn make_turn(const Program& program, std::byte* page);
+  void time_operators(size_t part);
   Operands operands_of(const Program& program, const Instruction& instruction) const;
   void enqueue(const Loaded& loaded, const Turn& turn);
   void call_link(const Program& program, const Instruction& instruction);
   void collect_oldest();
+  void add_times(const Loaded& loaded, const Turn& turn);
 
   Device& device_;
   const DevicePlan& plan_;

@@ -49,8 +49,9 @@ struct Job {
   double link_speed = 0;
 
   int64_t steps = 1;
-  double time_limit = 0;     // if not 0, a run on one device ends early once it has timed this many seconds
-  int64_t sample_every = 0;  // steps between a GAN's sample grids; 0 for a classifier
+  double time_limit = 0;  // if not 0, a run on one device ends early once it has timed this many seconds
+  bool times_operators = false;  // for a profile
+  int64_t sample_every = 0;      // steps between a GAN's sample grids; 0 for a classifier
   RateSchedule schedule = RateSchedule::constant;
   double rate = 0;
   float loss_scale = 1;

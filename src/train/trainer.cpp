@@ -41,7 +41,7 @@ Trainer::Trainer(const Job& job, Device& device, Link& host, Pauses::Board* boar
       plan_(job.plan.devices[host.rank()]),
       device_(device),
       host_(host),
-      executor_(device, plan_),
+      executor_(device, plan_, job.times_operators),
       feed_(job, plan_, job.steps_done),
       pauses_(job, host, board),
       divergence_(job) {}
@@ -197,6 +197,7 @@ void Trainer::stop_clock(int64_t step) {
   result_.seconds += seconds;
   result_.times.compute += times.compute;
   result_.times.link += times.link;
+  result_.times.operators = times.operators;  // a job that times them never pauses
   result_.times.input += std::max(0.0, seconds - times.compute - times.link);
 }
 
