@@ -1,6 +1,8 @@
 #include "links/cluster_watch.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
 
 #include "runtime/deadline.h"
 #include "runtime/ranks.h"
@@ -22,6 +24,16 @@ void try_to(const std::function<void()>& work) {
     work();
   } catch (const Error&) {
     return;
+  }
+}
+
+// Open MPI's ranks share files in /dev/shm, and leave it to mpirun to remove them.
+void remove_shared_segments() {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string word; maps >> word;) {
+    std::error_code ignored;  // every rank of the machine tries
+    if (word.starts_with("/dev/shm/vader_segment.") || word.starts_with("/dev/shm/sm_segment."))
+      std::filesystem::remove(word, ignored);
   }
 }
 
@@ -52,14 +64,16 @@ void ClusterWatch::finish() {
 }
 
 void ClusterWatch::watch() {
-  Deadline deadline(timeout_ + 10,
-                    fmt::format("device {}: MPI no longer answers, or the ranks cannot take leave of each other.", rank_));
+  Deadline deadline(
+      timeout_ + 10,
+      fmt::format("device {}: MPI no longer answers, or the ranks cannot take leave of each other.", rank_));
   WatchClock clock;
   double since_sent = timeout_;
   bool leaving = false;
   while (true) {
     try {
       signals_.fail_if_urgent();
+      if (getppid() != launcher_) fail(Failure::device, "the launcher of device {} has ended", rank_);
       read_notices();
       if (leaving && goodbyes_ + 1 == vitals_.size() && notices_.all_sent()) return;
       if (!leaving) {
@@ -109,6 +123,7 @@ void ClusterWatch::end(const Error& error) {
     }
   };
   own_pulse->abandoned = true;
+  if (getppid() != launcher_) remove_shared_segments();
   try_to([&] { notices_.broadcast(notice_of(Notice::Kind::failed, error)); });
 
   // Rank 0 tells. If it is stuck or out of reach, the next rank's turn comes, and so on.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <functional>
 #include <mutex>
 #include <optional>
@@ -33,6 +35,7 @@ class ClusterWatch {
   [[noreturn]] void end(const Error& error);
 
   int rank_;
+  pid_t launcher_ = getppid();
   double timeout_;
   Teller tell_;
   StopSignals signals_;

@@ -2,8 +2,7 @@
 
 #include <cstdlib>
 
-#include "links/host_link.h"
-#include "runtime/ranks.h"
+#include "links/launch.h"
 
 namespace dpdemo::cuda {
 
@@ -28,10 +27,8 @@ void expect_clean_machine() {
 }
 
 void on_ranks(int count, const emulation::Settings& settings, const std::function<void(Link& host)>& body) {
-  Channels channels(count);
-  const std::vector<std::string> verdicts = run_ranks(count, [&](const Rank& rank) {
+  const std::vector<std::string> verdicts = launch_ranks({count}, [&](const Rank& /*rank*/, Link& host) {
     emulation::reset(settings);
-    HostLink host(channels, rank.index());
     body(host);
     expect_clean_machine();
     return testing::Test::HasFailure() ? "failed" : "passed";

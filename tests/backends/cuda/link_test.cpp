@@ -1,8 +1,39 @@
-// The two routes, between processes that each have an emulated card.
+// The two routes, between processes that each have an emulated card: the suite that every link passes, and
+// what only streams and graphs can get wrong.
 #include <chrono>
 
-#include "backends/cuda/staged_link.h"
 #include "tests/backends/cuda/helpers.h"
+#include "tests/links/suite.h"
+
+namespace dpdemo {
+namespace {
+
+LinkWay emulated(const char* name, Route route, bool cuda_graph, int nccl_version = 0,
+                 bool under_mpi = false) {
+  const auto open = [=](int rank) {
+    emulation::reset({.gpus = std::vector<std::string>(4, "h100"), .seed = 1, .nccl_version = nccl_version});
+    return cuda::open_device({.index = rank, .route = route, .cuda_graph = cuda_graph});
+  };
+  return {name, open, cuda::expect_clean_machine, under_mpi};
+}
+
+const LinkWay nccl = emulated("NcclInAGraph", Route::automatic, true);
+const LinkWay staged = emulated("HostInAGraph", Route::host, true);
+const LinkWay nccl_under_mpi = emulated("NcclUnderMpi", Route::automatic, true, 0, true);
+
+}  // namespace
+
+INSTANTIATE_TEST_SUITE_P(Cuda, Links,
+                         testing::Values(nccl, staged, emulated("Nccl", Route::automatic, false),
+                                         emulated("Host", Route::host, false),
+                                         emulated("NcclThatMustBlock", Route::automatic, true, 22602)),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cuda, LinkFaults, testing::Values(nccl, staged), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(SlowCuda, Links, testing::Values(nccl_under_mpi), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(SlowCuda, LinkFaults, testing::Values(nccl_under_mpi),
+                         testing::PrintToStringParamName());
+
+}  // namespace dpdemo
 
 namespace dpdemo::cuda {
 namespace {
@@ -10,51 +41,6 @@ namespace {
 using testing::ElementsAre;
 
 const std::vector<std::string> three_cards(3, "h100");
-
-// Different at every index and on every rank, and small enough that sums are exact.
-std::vector<float> pattern(int rank, int64_t count) {
-  std::vector<float> values(count);
-  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(i + 1000 * rank * rank + rank);
-  return values;
-}
-
-std::vector<float> sum_of_patterns(const Group& group, int64_t count) {
-  std::vector<float> sum(count);
-  for (const int member : group) {
-    const std::vector<float> values = pattern(member, count);
-    for (int64_t i = 0; i < count; ++i) sum[i] += values[i];
-  }
-  return sum;
-}
-
-bool same_part(const std::vector<float>& a, const std::vector<float>& b, int64_t part, int64_t count) {
-  return std::equal(&a[part * count], &a[part * count] + count, &b[part * count]);
-}
-
-// `data` has a part for each member, and one float more that must not change.
-void expect_collectives_work(Device& device, const Array& data, const Group& group, int64_t part) {
-  Link& link = device.link();
-  const int64_t own = std::find(group.begin(), group.end(), link.rank()) - group.begin();
-  const int64_t count = part * std::ssize(group);
-  if (own == std::ssize(group)) return;
-  const std::vector<float> mine = pattern(link.rank(), data.elements());
-  const std::vector<float> sum = sum_of_patterns(group, count);
-  const auto result_of = [&](const Task& collective) {
-    write_floats(device, data, mine);
-    device.capture(collective)();
-    std::vector<float> values = read_floats(device, data);
-    EXPECT_EQ(values[count], mine[count]);
-    return values;
-  };
-
-  EXPECT_TRUE(same_part(result_of([&] { link.all_reduce(data.as<float>(), count, group); }), sum, 0, count));
-  EXPECT_TRUE(
-      same_part(result_of([&] { link.reduce_scatter(data.as<float>(), part, group); }), sum, own, part));
-  const std::vector<float> gathered = result_of([&] { link.all_gather(data.data, part * 4, group); });
-  for (int64_t member = 0; member < std::ssize(group); ++member) {
-    EXPECT_TRUE(same_part(gathered, pattern(group[member], count), member, part)) << "part " << member;
-  }
-}
 
 struct Way {
   Route route;
@@ -70,53 +56,6 @@ class CudaLinks : public EmulatedTest, public testing::WithParamInterface<Way> {
                         .timeout_seconds = 60});
   }
 };
-
-TEST_P(CudaLinks, CollectivesWorkInEveryGroup) {
-  const std::vector<Group> groups{{1, 2}, {0, 1, 2}, {0, 2}, {1}, {1, 2}};
-  on_ranks(3, {.gpus = three_cards}, [&](Link& host) {
-    const auto device = open(host);
-    const Array data = floats_on(*device, {}, {3 * 37 + 1});
-    device->connect(host, groups);
-    for (const Group& group : groups) expect_collectives_work(*device, data, group, 37);
-  });
-}
-
-TEST_P(CudaLinks, CollectivesWorkAcrossChunks) {
-  constexpr int64_t part = StagedLink::chunk_bytes / 4 / 2 + 5;
-  on_ranks(2, {.seed = 1}, [&](Link& host) {
-    const auto device = open(host);
-    const Array data = floats_on(*device, {}, {2 * part + 1});
-    device->connect(host, {});
-    expect_collectives_work(*device, data, {0, 1}, part);
-  });
-}
-
-TEST_P(CudaLinks, CollectivesWorkWithAnNcclThatMustBlock) {
-  on_ranks(2, {.nccl_version = 22602}, [&](Link& host) {
-    const auto device = open(host);
-    const Array data = floats_on(*device, {}, {2 * 37 + 1});
-    device->connect(host, {});
-    expect_collectives_work(*device, data, {0, 1}, 37);
-  });
-}
-
-TEST_P(CudaLinks, MessagesGoRoundARing) {
-  constexpr int64_t count = StagedLink::chunk_bytes / 4 + 5;
-  on_ranks(3, {.gpus = three_cards}, [&](Link& host) {
-    const auto device = open(host);
-    const Array outgoing = floats_on(*device, pattern(host.rank(), count));
-    const Array incoming = floats_on(*device, {}, {count});
-    device->connect(host, {});
-    const int next = (host.rank() + 1) % 3;
-    const int previous = (host.rank() + 2) % 3;
-    device->capture([&] {
-      if (host.rank() == 0) device->link().send(outgoing.data, outgoing.bytes(), next);
-      device->link().receive(incoming.data, incoming.bytes(), previous);
-      if (host.rank() != 0) device->link().send(outgoing.data, outgoing.bytes(), next);
-    })();
-    EXPECT_TRUE(read_floats(*device, incoming) == pattern(previous, count));
-  });
-}
 
 // A step sums over two ranks and then adds rank + 1. Between steps comes a gather, outside the graph. Any
 // other order of the three gives other numbers.

@@ -71,7 +71,7 @@ Saboteur::Saboteur(const std::string& which) {
 }
 
 bool Saboteur::strikes(std::string_view name) {
-  return (name == name_ || (name_ == "*" && name != "kernel")) && --countdown_ == 0;
+  return (name == name_ || (name_ == "*" && name != "kernel" && name != "wire")) && --countdown_ == 0;
 }
 
 Machine::Machine(const Settings& chosen)

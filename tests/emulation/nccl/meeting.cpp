@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <set>
 
+#include "tests/emulation/machine/machine.h"
 #include "tests/emulation/machine/verdict.h"
 
 namespace dpdemo::emulation {
@@ -57,6 +58,7 @@ void advance(Transfer& transfer) {
             describe(mailbox.envelope));
     }
     std::copy_n(mailbox.piece.data(), length, place);
+    if (length >= 1024 && machine().saboteur.strikes("wire")) *place ^= std::byte{1};
     transfer.done = transfer.moved + length == transfer.bytes.size();
   }
   transfer.started = true;
