@@ -11,6 +11,7 @@ import json
 import resource
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -122,6 +123,7 @@ class Rank:
 
     def parallel(self, model: nn.Module) -> Any:
         if self.options.ranks > 1:
+            warnings.filterwarnings("ignore", "`broadcast_buffers`")  # its successor is in few versions yet
             model = nn.parallel.DistributedDataParallel(
                 model, broadcast_buffers=False, gradient_as_bucket_view=True
             )
