@@ -70,21 +70,23 @@ Job saving_job(const Setup& setup, const Plan& plan) {
   return job;
 }
 
-Overview overview_of(const Setup& setup, const Job& job, std::vector<std::string> notes) {
-  if (job.steps_done == 0 && !job.init.empty()) {
-    std::ranges::copy(check_init_file(job.init, job.plan.graph, setup.settings.normalization),
-                      std::back_inserter(notes));
-  }
-  if (job.steps_done == 0 && setup.options.has("resume"))
+// Both of these return notes for the user.
+std::vector<std::string> check_init(const Setup& setup, const Plan& plan) {
+  const Settings& settings = setup.settings;
+  if (settings.init.empty()) return {};
+  return check_init_file(settings.init, plan.graph, settings.normalization);
+}
+
+std::vector<std::string> check_resumed_start(const Setup& setup, const Job& job) {
+  if (job.steps_done == 0) {
+    std::vector<std::string> notes = check_init(setup, job.plan);
     notes.emplace_back("The run has no checkpoint yet, so it starts from the beginning.");
-  if (job.checkpoint && job.checkpoint->steps != job.steps && job.schedule != RateSchedule::constant) {
-    notes.push_back(fmt::format(
-        "The learning rate's schedule now spans {} steps, not {}, so the rate jumps to its place in that.",
-        job.steps, job.checkpoint->steps));
+    return notes;
   }
-  Overview overview = setup.overview(job.plan);
-  overview.notes.insert(overview.notes.end(), notes.begin(), notes.end());
-  return overview;
+  if (!job.checkpoint || job.checkpoint->steps == job.steps || job.schedule == RateSchedule::constant)
+    return {};
+  return {fmt::format("The learning rate's schedule now spans {} steps, not {}, so the rate jumps.",
+                      job.steps, job.checkpoint->steps)};
 }
 
 Answer already_finished(const Job& job) {
@@ -152,6 +154,7 @@ Answer train_command(const Options& options, std::FILE* out) {
   const Setup setup =
       with_shares(Setup(resuming ? resumed_options(options, notes) : options, Purpose::run), out);
   const Plan plan = plan_within_memory(setup);
+  if (!resuming) notes = check_init(setup, plan);
   require_agreement(setup, plan);
   Job job = saving_job(setup, plan);
 
@@ -165,13 +168,15 @@ Answer train_command(const Options& options, std::FILE* out) {
   if (from_owner(plan, finished ? "finished" : "") == "finished")
     return folder ? already_finished(job) : Answer{};
 
-  TrainResult result{.overview = overview_of(setup, job, notes),
+  TrainResult result{.overview = setup.overview(plan),
                      .steps = job.steps,
                      .resumed_after = job.steps_done,
                      .folder = job.folder.string()};
+  if (resuming) std::ranges::copy(check_resumed_start(setup, job), std::back_inserter(notes));
+  std::ranges::copy(notes, std::back_inserter(result.overview.notes));
   job.observer = [&] {
-    begin_run(setup, job.folder,
-              job.steps_done);  // only now, so that a run that fails to start changes nothing
+    // Only now, so that a run that fails to start changes nothing.
+    begin_run(setup, job.folder, job.steps_done);
     return std::make_unique<Display>(result.overview, job, out);
   };
   const JobResult run = run_to_the_end(job);

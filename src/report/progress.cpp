@@ -31,7 +31,10 @@ Progress::Progress(std::FILE* out, int64_t steps, int64_t batch, bool timed)
 void Progress::update(int64_t step, double loss) {
   using namespace std::chrono_literals;
   const Clock::time_point now = Clock::now();
-  if (step == 1) first_step_ = now;
+  if (first_step_ == 0) {
+    first_step_ = step;
+    first_step_at_ = now;
+  }
   const bool new_tenth = 10 * step / steps_ > 10 * (step - 1) / steps_;
   if (!new_tenth && now - shown_ < (terminal_ ? 100ms : 30s)) return;
   shown_ = now;
@@ -50,9 +53,9 @@ void Progress::note(const std::string& line) {
 }
 
 std::string Progress::pace(int64_t step, Clock::time_point now) const {
-  if (!timed_ || step == 1) return "";
+  if (!timed_ || step == first_step_) return "";
   const double seconds_per_step =
-      std::chrono::duration<double>(now - first_step_).count() / static_cast<double>(step - 1);
+      std::chrono::duration<double>(now - first_step_at_).count() / static_cast<double>(step - first_step_);
   const double rate = static_cast<double>(batch_) / seconds_per_step;
   std::string speed = fmt::format("  {:.{}f} images/s", rate, rate < 100 ? 1 : 0);
   if (step == steps_) return speed;

@@ -31,7 +31,8 @@ class Progress {
   bool timed_;
   bool terminal_;
   bool bar_open_ = false;
-  Clock::time_point first_step_;
+  int64_t first_step_ = 0;  // not 1 in a resumed run
+  Clock::time_point first_step_at_;
   Clock::time_point shown_;
 };
 

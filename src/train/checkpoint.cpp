@@ -9,7 +9,6 @@
 
 #include "core/error.h"
 #include "core/pulse.h"
-#include "core/text.h"
 #include "core/units.h"
 #include "data/file.h"
 
@@ -47,6 +46,12 @@ std::string checksum_line(const fs::path& path) {
     crc = crc32_z(crc, reinterpret_cast<const Bytef*>(piece.data()), piece.size());
   });
   return fmt::format("{:08x} {}\n", crc, path.filename().string());
+}
+
+void write_synced(const fs::path& path, const std::string& text) {
+  File file(path, File::Mode::create);
+  file.write(0, std::as_bytes(std::span(text)));
+  file.close();
 }
 
 Json state_json(const Checkpoint& checkpoint) {
@@ -158,11 +163,11 @@ CheckpointDraft::CheckpointDraft(const fs::path& run) : partial_(run / checkpoin
 
 // The checksums are of the bytes as they are read back.
 void CheckpointDraft::commit(const Checkpoint& checkpoint) const {
-  write_text_file(folder() / state_file,
-                  state_json(checkpoint).dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  write_synced(folder() / state_file,
+               state_json(checkpoint).dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
   std::string checksums;
   for (const char* name : checked_files) checksums += checksum_line(folder() / name);
-  write_text_file(folder() / checksums_file, checksums);
+  write_synced(folder() / checksums_file, checksums);
   rename_durably(folder(), folder().parent_path() / fmt::format("{}{:06}", name_prefix, checkpoint.step));
 }
 
@@ -170,9 +175,9 @@ void settle_checkpoints(const fs::path& run) {
   std::map<int64_t, fs::path> checkpoints = list_checkpoints(run);
   if (checkpoints.empty()) return;
   for (; checkpoints.size() > checkpoints_kept; checkpoints.erase(checkpoints.begin())) {
-    const Temporary doomed(run / checkpoints_folder /
-                           partial_folder);  // so that no half of one keeps its name
-    rename_durably(checkpoints.begin()->second, doomed.path());
+    // It loses its name first, so that a kill leaves no half of a checkpoint.
+    const Temporary doomed(run / checkpoints_folder / partial_folder);
+    fs::rename(checkpoints.begin()->second, doomed.path());
   }
 
   // A copy and not a link, so that whatever is done to it leaves the checkpoint whole.
