@@ -7,6 +7,7 @@
 #include "cli/sizing.h"
 #include "cli/timing.h"
 #include "core/text.h"
+#include "data/notes.h"
 #include "links/cluster.h"
 #include "report/json.h"
 #include "report/text.h"
@@ -37,6 +38,14 @@ void add_measurements(TrainResult& result, const JobResult& run, bool dynamic_lo
       result.devices.back().split = {rank.times.compute / total, rank.times.link / total,
                                      rank.times.input / total};
   }
+}
+
+double largest_input_share(const TrainResult& result) {
+  double largest = 0;
+  for (const DeviceMeasurement& device : result.devices) {
+    if (device.split) largest = std::max(largest, device.split->input);
+  }
+  return largest;
 }
 
 // A GPU does 100 GFLOP in a few milliseconds, of which launches and the link's latency take much. A CPU
@@ -135,7 +144,9 @@ Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainR
 
   if (const Cluster* cluster = Cluster::current(); cluster != nullptr && cluster->spans_machines())
     result.advice.push_back(fmt::format("The run's folder is on {}.", cluster->machines()[run.lead]));
-  if (too_small_to_scale(setup, job.plan)) {
+  if (const auto advice = slow_input_advice(job.data, largest_input_share(result), job.cuda)) {
+    result.advice.push_back(*advice);
+  } else if (too_small_to_scale(setup, job.plan)) {
     result.advice.push_back(
         fmt::format("This run is too small to keep {0} devices busy. For one that scales, try\n"
                     "  dpdemo --config configs/resnet50.toml --gpus {0}",
