@@ -8,6 +8,7 @@
 #include "backends/cuda/conv_plan.h"
 #include "core/error.h"
 #include "core/units.h"
+#include "models/gans.h"
 #include "models/models.h"
 #include "runtime/backend.h"
 
@@ -29,29 +30,44 @@ Descriptor describe_card(const std::string& name) {
       .finalize();
 }
 
-// The distinct convolutions of a model, at its default batch.
-std::vector<ConvProblem> convolutions_of(const Model& model, DType type) {
-  Graph graph;
-  graph.workload = {model.default_batch, model.default_batch};
-  graph.keys = graph.add_tensor({DType::u64, {model.default_batch}});
-  const TensorId images =
-      graph.add_tensor({type, {model.default_batch, model.resolution, model.resolution, model.channels}});
-  model.network({}, {&graph, images}, model.classes);
+// A model's forward pass at its own resolution and its default batch, or StyleGAN2's published micro-batch.
+Graph forward_pass(const Model& model, DType type) {
+  const int64_t images = model.family == Model::Family::stylegan2 ? 4 : model.default_batch;
+  Graph graph{{images, images}};
+  graph.keys = graph.add_tensor({DType::u64, {images}});
+  const auto input = [&](Shape shape) { return Tensor{&graph, graph.add_tensor({type, std::move(shape)})}; };
+  const GanSize size{model.resolution, model.channels, 1, model.channel_base};
+  switch (model.family) {
+    case Model::Family::classifier:
+      model.network({}, input({images, model.resolution, model.resolution, model.channels}), model.classes);
+      break;
+    case Model::Family::dcgan:
+      dcgan_discriminator({}, dcgan_generator({}, input({images, dcgan_latent_size}), size), size);
+      break;
+    case Model::Family::stylegan2: {
+      const std::vector styles(stylegan2_style_count(size), input({images, stylegan2_latent_size(size)}));
+      stylegan2_discriminator({}, stylegan2_synthesis({}, styles, size), size);
+    }
+  }
+  return graph;
+}
 
+// Each distinct convolution, in all three passes.
+std::vector<ConvProblem> convolutions_of(const Model& model, DType type) {
+  const Graph graph = forward_pass(model, type);
   std::vector<ConvProblem> problems;
   std::set<std::string> seen;
-  for (const Node& node : graph.nodes) {
-    const auto* conv = std::get_if<op::Conv>(&node.op);
-    if (conv == nullptr) continue;
+  const auto add = [&](const op::Slide& slide, TensorId x, TensorId w, TensorId y) {
     for (const ConvPass pass : passes) {
-      const ConvProblem problem{pass,
-                                type,
-                                graph.tensors[node.in[0]].shape,
-                                graph.tensors[node.in[1]].shape,
-                                graph.tensors[node.out[0]].shape,
-                                *conv};
+      const ConvProblem problem{
+          pass, type, graph.tensors[x].shape, graph.tensors[w].shape, graph.tensors[y].shape, slide};
       if (seen.insert(to_string(problem)).second) problems.push_back(problem);
     }
+  };
+  for (const Node& node : graph.nodes) {
+    if (const auto* conv = std::get_if<op::Conv>(&node.op)) add(*conv, node.in[0], node.in[1], node.out[0]);
+    if (const auto* conv = std::get_if<op::ConvInputGrad>(&node.op))
+      add(*conv, node.out[0], node.in[1], node.in[0]);
   }
   return problems;
 }
@@ -65,8 +81,9 @@ void expect_plans(const Descriptor& card, const ConvProblem& problem, Precision 
     EXPECT_THAT(plan.notes, Not(Contains(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)));
     tensor_cores |= testing::Value(plan.notes, Contains(CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
   }
-  // With few input channels, other engines may be better. So they may with TF32, which is slow on a GeForce.
-  if (precision == Precision::fp32 || (precision != Precision::tf32 && problem.x[3] >= 8)) {
+  // With few channels, other engines may be better. So they may with TF32, which is slow on a GeForce.
+  if (precision == Precision::fp32 ||
+      (precision != Precision::tf32 && std::min(problem.x[3], problem.y[3]) >= 8)) {
     EXPECT_EQ(tensor_cores, precision != Precision::fp32);
   }
   const ConvPlan repeatable = plan_convolution(card, problem, {workspace, rules.allow_tf32, true}, 1).at(0);
