@@ -16,6 +16,10 @@ const std::string common =
 const std::string stylegan2 = "--model stylegan2-f --width 0.008 --lr 0.02 --average-images 8" + common;
 const std::string dcgan = "--model dcgan --width 0.06 --lr 0.02" + common;
 
+// Most runs are 1e-4 of the distance trained apart. But now and then rounding flips a leaky ReLU, and in so
+// small a batch that moves a gradient by up to a percent.
+constexpr double rounding = 2e-2;
+
 // A column of the run's metrics.csv.
 std::vector<std::string> column(const std::filesystem::path& folder, const std::string& name) {
   std::vector<std::string> rows = split(read_file(folder / "metrics.csv"), '\n');
@@ -49,8 +53,7 @@ class GanLayouts : public Gans, public testing::WithParamInterface<std::string> 
                  emulated_cuda() + " DPDEMO_EMULATED_GPUS=rtx3090,rtx3090,rtx3090,rtx3090");
   }
 
-  void expect_alike(const std::string& flags, const std::vector<std::string>& layouts,
-                    double tolerance = 5e-3) {
+  void expect_alike(const std::string& flags, const std::vector<std::string>& layouts) {
     const Weights start = on_cpu(flags + " --steps 1 --precision fp16 --loss-scale 1e12").weights;  // skipped
     const Trained expected = on_cpu(flags);
     for (const std::string& layout : layouts) {
@@ -58,8 +61,8 @@ class GanLayouts : public Gans, public testing::WithParamInterface<std::string> 
       const Trained actual = on_backend(flags + " " + layout);
       const double distance = relative_distance(actual.weights, expected.weights, start);
       RecordProperty(layout, fmt::format("{:.1e}", distance));
-      EXPECT_LT(distance, tolerance);
-      EXPECT_THAT(actual.losses, testing::Pointwise(testing::DoubleNear(tolerance / 10), expected.losses));
+      EXPECT_LT(distance, rounding);
+      EXPECT_THAT(actual.losses, testing::Pointwise(testing::DoubleNear(5e-4), expected.losses));
     }
   }
 };
@@ -102,6 +105,15 @@ TEST_P(GanLayouts, SixteenBitsGiveNearlyTheSameLosses) {
 const auto backend_name = [](const auto& test) { return test.param; };
 INSTANTIATE_TEST_SUITE_P(Both, GanLayouts, testing::Values("cpu", "cuda"), backend_name);
 INSTANTIATE_TEST_SUITE_P(Both, SlowGanLayouts, testing::Values("cpu", "cuda"), backend_name);
+
+TEST_F(Gans, TheComparisonNoticesOtherSlices) {
+  for (const std::string& model : {stylegan2, dcgan}) {
+    const Weights start = on_cpu(model + "--steps 1 --precision fp16 --loss-scale 1e12").weights;
+    EXPECT_GT(relative_distance(on_cpu(model + "--micro-batch 2").weights, on_cpu(model).weights, start),
+              5 * rounding)
+        << model;
+  }
+}
 
 // If the second rank drew the first one's latents, its half of the batch would have the same loss.
 TEST_F(Gans, RanksDrawDifferentLatents) {
