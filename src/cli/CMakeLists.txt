@@ -14,7 +14,7 @@ target_sources(dpdemo PRIVATE agreement.cpp completion.cpp gpu_hardware.cpp mach
 target_sources(dpdemo PRIVATE bench_command.cpp ceilings.cpp profile.cpp)
 target_sources(dpdemo PRIVATE display.cpp folder_lock.cpp resume.cpp)
 target_sources(dpdemo PRIVATE eval_command.cpp generate_command.cpp inference_setup.cpp predict_command.cpp
-                              saved_run.cpp)
+                              int8_calibration.cpp saved_run.cpp)
 file(RELATIVE_PATH data ${CMAKE_INSTALL_FULL_LIBEXECDIR}/dpdemo ${CMAKE_INSTALL_FULL_DATADIR}/dpdemo)
 set_source_files_properties(shipped.cpp PROPERTIES COMPILE_DEFINITIONS DPDEMO_DATA_FROM_PROGRAM="${data}")
 dpdemo_configure(dpdemo)

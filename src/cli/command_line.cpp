@@ -90,6 +90,7 @@ std::vector<Flag> flags_of(const std::string& command) {
   for (const Flag& flag : all_flags()) {
     if (own.contains(flag.name)) {
       flags.emplace_back(flag).help = own.at(flag.name);
+      if (flag.name == "precision" && own.contains("calibrate")) flags.back().value += "|int8";
     } else if (own.empty() && (flag.only_for.empty() || flag.only_for == command)) {
       flags.push_back(flag);
     }

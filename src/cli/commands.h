@@ -56,6 +56,14 @@ inline std::map<std::string, std::string> inference_flags(std::map<std::string, 
   return more;
 }
 
+inline std::map<std::string, std::string> classifier_flags(std::map<std::string, std::string> more) {
+  more.insert({{"resolution", "resize a classifier's images to R x R (as in training)"},
+               {"skip-bad", "count empty and damaged files, and go on without them"},
+               {"precision", "auto is the fastest that the hardware has, short of int8 on the CPU"},
+               {"calibrate", "the data that int8 takes its ranges from (the run's own)"}});
+  return inference_flags(more);
+}
+
 inline const std::vector<Command>& all_commands() {
   static const std::vector<Command> commands{
       {"train", "train a network, and report its accuracy, speed and memory (the default)", train_command},
@@ -64,10 +72,8 @@ inline const std::vector<Command>& all_commands() {
       {"eval",
        "measure a classifier's accuracy, or a GAN's distance from real images",
        eval_command,
-       inference_flags(
+       classifier_flags(
            {{"data", "the images to measure on (the run's own)"},
-            {"skip-bad", "count empty and damaged files, and go on without them"},
-            {"resolution", "resize a classifier's images to R x R (as in training)"},
             {"images", "use only so many (all; for a GAN, 10000)"},
             {"judge", "for a GAN: the run's folder of a classifier, in whose features it is measured"},
             {"truncation", "for a GAN: as in generate (1)"}}),
@@ -75,10 +81,9 @@ inline const std::vector<Command>& all_commands() {
       {"predict",
        "name the classes of images or recordings",
        predict_command,
-       inference_flags({{"resolution", "resize the images to R x R (as in training)"},
-                        {"top", "classes to show for each file (3)"},
-                        {"features", "write what the last layer reads, with a row for each file"},
-                        {"logits", "write the last layer's results, with a row for each file"}}),
+       classifier_flags({{"top", "classes to show for each file (3)"},
+                         {"features", "write what the last layer reads, with a row for each file"},
+                         {"logits", "write the last layer's results, with a row for each file"}}),
        {"DIR", "FILE..."}},
       {"generate",
        "draw a GAN's pictures",

@@ -97,6 +97,7 @@ const std::vector<Flag>& all_flags() {
       // Their help is with their commands, in commands.h.
       {"images", number, "N", "", "Measuring", "eval"},
       {"judge", path, "DIR", "", "Measuring", "eval"},
+      {"calibrate", path, "NAME", "", "Training", "eval"},
       {"top", number, "K", "", "Output", "predict"},
       {"features", path, "FILE.npy", "", "Output", "predict"},
       {"logits", path, "FILE.npy", "", "Output", "predict"},

@@ -1,8 +1,10 @@
 #include "cli/inference_setup.h"
 
+#include "cli/int8_calibration.h"
 #include "cli/setup.h"
 #include "core/error.h"
 #include "infer/fold.h"
+#include "infer/quantize.h"
 
 namespace dpdemo {
 
@@ -10,14 +12,26 @@ InferenceSetup::InferenceSetup(const Options& given)
     : options(given),
       run(given.operands.at(0),
           static_cast<int>(given.integer("resolution", 1, largest_image_side).value_or(0))) {
-  if (run.settings.model.is_gan()) refuse({"resolution"}, "classifiers");
+  int8 = options.text("precision") == "int8";
+  if (run.settings.model.is_gan()) refuse({"resolution", "calibrate"}, "classifiers");
+  if (run.settings.model.is_gan() && int8)
+    options.reject("precision", "int8 is for classifiers. Use fp32, fp16 or bf16.");
+  if (options.has("calibrate") && !int8)
+    options.reject("calibrate", "this is for int8. Add --precision int8.");
+
   Options of_device;
   for (const char* name : {"backend", "devices", "cores", "memory", "workspace", "timeout", "precision"}) {
     if (!options.has(name)) continue;
     if (options.list(name).size() > 1) options.reject(name, "this command uses one device. Give one value.");
     of_device.set(name, options.text(name));
   }
+  if (int8) of_device.set("precision", "fp32");
   const Settings settings(of_device);
+  if (int8 && (settings.backend ? settings.backend == Backend::cuda : nvidia_card_present())) {
+    options.reject("precision",
+                   "int8 runs only on the CPU back end, not on CUDA. Add --backend cpu, or use fp16 or bf16 "
+                   "on the GPU.");
+  }
   Machine machine;
   // The launcher holds all weights in fp32, and folds them there.
   hardware = choose_hardware(settings, machine, Purpose::run,
@@ -33,7 +47,7 @@ InferenceSetup::InferenceSetup(const Options& given)
               .backend = target.cuda ? "cuda" : "cpu",
               .emulated = hardware.emulated,
               .device = hardware.devices[0].name,
-              .precision = std::string(name_of(hardware.precision)),
+              .precision = int8 ? "int8" : std::string(name_of(hardware.precision)),
               .notes = hardware.notes};
 }
 
@@ -41,6 +55,7 @@ Network InferenceSetup::classifier(const SavedRun& of, int64_t count, bool featu
   Network network = stored_network(graph_for(of.classifier(hardware.precision), count, target), of.weights());
   if (features) tap_features(network.graph);
   fold_batch_norms(network);
+  if (int8) quantize(network, int8_ranges(*this, network.graph));
   return network;
 }
 

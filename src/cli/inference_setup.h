@@ -12,8 +12,8 @@ class InferenceSetup {
  public:
   explicit InferenceSetup(const Options& given);
 
-  // A classifier for `count` images, with its batch norms folded. With `features`, those are its second
-  // output.
+  // A classifier for `count` images, with its batch norms folded and in int8 if that was asked for. With
+  // `features`, those are its second output.
   Network classifier(const SavedRun& of, int64_t count, bool features);
   // For `count` pictures, with --truncation.
   Graph generator_graph(int64_t count) const;
@@ -26,6 +26,7 @@ class InferenceSetup {
   SavedRun run;
   Hardware hardware;
   Target target;
+  bool int8 = false;  // the hardware's precision is then fp32
   float truncation = 1;
   InferenceOverview overview;
 };

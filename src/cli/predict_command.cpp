@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "cli/commands.h"
@@ -53,12 +54,19 @@ Answer predict_command(const Options& options, std::FILE* /*out*/) {
 
   const Network network = setup.classifier(setup.run, count, options.has("features"));
   const Graph& graph = network.graph;
-  const TensorType tap = graph.tensors[options.has("features") ? graph.gauge : graph.result];
+  const TensorType tap = graph.tensors[options.has("features") ? graph.taps.at(0) : graph.result];
   const int64_t dimensions = tap.elements() / graph.workload.images;
   const SharedArray<float> logits(count * classes);
   const SharedArray<float> features(count * dimensions);
+  const SharedArray<bool> unreadable(count);
   const auto fill = [&](int64_t index, std::span<uint8_t> pixels) {
-    std::ranges::copy(read_sample_file(files[index], card.preprocessing), pixels.begin());
+    try {
+      std::ranges::copy(read_sample_file(files[index], card.preprocessing), pixels.begin());
+    } catch (const Error& error) {
+      if (!options.toggle("skip-bad"))
+        fail(error.kind(), "{}{}", error.what(), count > 1 ? "\n--skip-bad passes over such files." : "");
+      unreadable[index] = true;
+    }
   };
   const auto take = [&](int64_t index, int output, std::span<const float> values) {
     if (output == 0) {
@@ -72,12 +80,21 @@ Answer predict_command(const Options& options, std::FILE* /*out*/) {
   PredictResult result{.overview = setup.overview,
                        .features_file = options.text("features"),
                        .logits_file = options.text("logits")};
-  if (options.has("features")) write_npy(result.features_file, {count, dimensions}, features);
-  if (options.has("logits")) write_npy(result.logits_file, {count, classes}, logits);
+  int64_t rows = 0;  // the files that were read move up
   for (int64_t index = 0; index < count; ++index) {
+    if (unreadable[index]) {
+      result.skipped.push_back(files[index]);
+      continue;
+    }
     result.predictions.push_back(
         {files[index], best_guesses(logits.subspan(index * classes, classes), card.classes, top)});
+    std::memmove(&logits[rows * classes], &logits[index * classes], classes * sizeof(float));
+    std::memmove(&features[rows++ * dimensions], &features[index * dimensions], dimensions * sizeof(float));
   }
+  if (rows == 0) fail(Failure::input, "none of the files can be read. Leave out --skip-bad to see why.");
+  if (options.has("features"))
+    write_npy(result.features_file, {rows, dimensions}, features.first(rows * dimensions));
+  if (options.has("logits")) write_npy(result.logits_file, {rows, classes}, logits.first(rows * classes));
   return {predict_text(result), predict_json(result)};
 }
 

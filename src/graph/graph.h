@@ -22,9 +22,9 @@ struct Node {
 // A value that lasts from step to step.
 struct Variable {
   enum class Kind {
-    filter,   // the weights of a convolution or a linear layer, read in the activations' type
-    vector,   // a bias or a batch-norm scale, always f32
-    running,  // a batch norm's running mean and variance, f32[2,C]
+    filter,     // the weights of a convolution or a linear layer, read in the activations' type
+    vector,     // a bias or a batch-norm scale, always f32
+    running,    // a batch norm's running mean and variance, f32[2,C]
     statistic,  // other f32 numbers that follow a measurement, not a gradient
   };
   static constexpr int frozen = -1;
@@ -33,12 +33,12 @@ struct Variable {
   Kind kind = Kind::filter;
   float center = 0;  // a parameter starts uniform within center +- spread
   float spread = 0;
-  Shape file_shape;  // in PyTorch's layout
-  bool normal = false;  // it starts normal instead, with `spread` as its standard deviation
+  Shape file_shape;               // in PyTorch's layout
+  bool normal = false;            // it starts normal instead, with `spread` as its standard deviation
   Op follow = op::MoveAverage{};  // how the update moves a statistic, given the sum of its changes
 
   int layer = 0;
-  int learner = 0;  // whose update changes it: see PlanRequest::learners. Or `frozen`.
+  int learner = 0;        // whose update changes it: see PlanRequest::learners. Or `frozen`.
   bool averaged = false;  // a moving average of it is kept too, and evaluation reads that
   TensorId value = no_tensor;
   // What this slice of the batch adds to the step's sum: the gradient, or its share of the statistics.
@@ -70,8 +70,10 @@ struct Graph {
   TensorId labels = no_tensor;      // i32[N]
   TensorId keys = no_tensor;        // u64[N], each sample's source of randomness
   TensorId loss_scale = no_tensor;  // f32[1]
-  TensorId result = no_tensor;  // when training, the loss f32[1]; otherwise logits or images, in f32
-  TensorId gauge = no_tensor;  // f32[1], another figure for the host to show. Like the loss, of the last layer.
+  TensorId result = no_tensor;      // when training, the loss f32[1]; otherwise logits or images, in f32
+  TensorId gauge =
+      no_tensor;  // f32[1], another figure for the host to show. Like the loss, of the last layer.
+  std::vector<TensorId> taps;  // more f32 tensors for the host to read after an evaluation
 
   // While the graph is being written: what the next nodes and variables belong to.
   struct Pen {

@@ -1,26 +1,55 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
-// The operators of int8 inference, in the notation of graph/ops.h. Only the CPU back end has them.
-//
-//   Q  u8 for values that cannot be negative, and i8 for others. Conversions round to nearest, and saturate.
+// The operators of int8 inference, in the notation of graph/ops.h. Only the CPU back end has them, and there
+// MaxPool takes u8 too. Conversions to u8 round to the nearest, and saturate.
 namespace dpdemo::op {
 
-// x f32 -> y Q = x / step, or x Q -> y f32 = x * step.
+// x f32[...,C], factors f32[C] -> y u8 = x * factors + zero
 struct Quantize {
   static constexpr std::string_view name = "quantize";
-  float step = 1;
+  int zero = 0;
 };
 
-// x Q[N,H,W,C], w i8[K,R,S,C], scales f32[K], bias f32[K], residual? Q -> y, Q or f32 [N,P,Q,K]
-// y = relu(the convolution in 32-bit integers * scales + bias + residual_scale * residual)
+// x u8[N,H,W,C], w i8[taps,...], scales f32[taps,K], bias f32[K], residual? u8[N,P,Q,K], residual_scales?
+// f32[K]
+//   -> y [N,P,Q,K], u8 or f32 = relu(scales * (w convolved with x - 128) + bias + residual_scales * residual)
+// The products are summed exactly, in integers. With y [N,K] it is a linear layer, which reads all of an
+// image.
+//
+// There is one tap, a matrix with a row of size * size * C weights for each output. With `winograd`, the
+// filter is 3x3 with stride 1, C is a multiple of 32, and there are 16 taps of C weights: G g G' of F(2x2,
+// 3x3). Each 4x4 patch d of x - 128 then becomes B' d B / 4, rounded to fit a byte again, and the result is
+// A' (scales * sums) A.
 struct QuantizedConv {
   static constexpr std::string_view name = "quantized_conv";
+  int size = 1;
   int stride = 1;
   int padding = 0;
+  int zero = 0;  // what x is padded with
+  bool winograd = false;
   bool relu = false;
-  float residual_scale = 1;
 };
 
+// A tap's weights lie in blocks of 16 outputs by 32 inputs, padded with zeros.
+namespace int8_block {
+
+inline constexpr int outputs = 16;
+inline constexpr int inputs = 32;
+inline constexpr int bytes = outputs * inputs;
+
+// Within a block, an output has four weights side by side.
+constexpr int64_t place(int64_t output, int64_t input, int64_t blocks_in_row) {
+  return (output / outputs * blocks_in_row + input / inputs) * bytes + input % inputs / 4 * (4 * outputs) +
+         output % outputs * 4 + input % 4;
+}
+
+// A block is summed in 16 bits, in two lanes for each output, which take pairs of inputs in turn. So that no
+// x can overflow them, the magnitudes of a pair's weights and of a lane's may add up to at most these.
+inline constexpr int pair_limit = 127;
+inline constexpr int lane_limit = 255;
+
+}  // namespace int8_block
 }  // namespace dpdemo::op

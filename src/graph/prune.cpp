@@ -11,11 +11,13 @@ void prune(Graph& graph) {
   };
   need(graph.result);
   need(graph.gauge);
+  std::ranges::for_each(graph.taps, need);
   for (const Variable& variable : graph.variables) need(variable.change);
 
   std::vector<Node> kept;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->out, [&](TensorId out) { return out != no_tensor && needed[out]; })) continue;
+    if (std::ranges::none_of(node->out, [&](TensorId out) { return out != no_tensor && needed[out]; }))
+      continue;
     std::ranges::for_each(node->in, need);
     kept.push_back(std::move(*node));
   }

@@ -6,12 +6,6 @@
 namespace dpdemo {
 namespace {
 
-// Whether the node's second operand has one row of weights for each channel of the result.
-bool is_product(const Node& node) {
-  const auto* matmul = std::get_if<op::MatMul>(&node.op);
-  return std::holds_alternative<op::Conv>(node.op) || (matmul != nullptr && matmul->transpose_b);
-}
-
 // A product, and the bias that is added to it if there is one.
 struct Linear {
   TensorId product = no_tensor;

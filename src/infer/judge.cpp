@@ -23,7 +23,7 @@ class Record {
         classes_(images) {}
 
   // `fill` counts from 0, and the record from `first`.
-  void add(int64_t first, int64_t count, const std::function<void(int64_t, std::span<uint8_t>)>& fill) const {
+  void add(int64_t first, int64_t count, const Inputs::Fill& fill) const {
     const auto take = [&](int64_t index, int output, std::span<const float> values) {
       if (output == 0) {
         classes_[first + index] = std::ranges::max_element(values) - values.begin();
@@ -53,7 +53,7 @@ class Record {
 
 int64_t Judge::feature_count() const {
   const Graph& graph = classifier.graph;
-  return graph.tensors[graph.gauge].elements() / graph.workload.images;
+  return graph.tensors[graph.taps.at(0)].elements() / graph.workload.images;
 }
 
 Impression Judge::of_real(const Images& images, std::span<const int64_t> indexes) const {

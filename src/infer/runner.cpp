@@ -4,17 +4,15 @@
 #include <chrono>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <numeric>
 
-#include "backends/cpu/cpu_backend.h"
 #include "core/pulse.h"
 #include "core/units.h"
 #include "data/parallel.h"
 #include "links/launch.h"
-#include "runtime/cuda_module.h"
 #include "runtime/shared_array.h"
 #include "train/gan.h"
+#include "train/open_device.h"
 #include "train/variables.h"
 
 namespace dpdemo {
@@ -46,6 +44,16 @@ void load(Executor& executor, const State& state, const Network& network) {
     write_weights(executor, placement, network.values[index]);
 }
 
+// The outputs' numbers, in the order in which they are computed and so arrive.
+std::vector<int> arrival_order(const Graph& graph) {
+  std::vector<int> order(1 + graph.taps.size());
+  std::iota(order.begin(), order.end(), 0);
+  const std::vector<int> writers = graph.writers();
+  std::ranges::sort(order, {},
+                    [&](int output) { return writers[output == 0 ? graph.result : graph.taps[output - 1]]; });
+  return order;
+}
+
 // The last batch is padded with whatever the inbox held, and the padding's results are dropped.
 void run_batches(Executor& executor, const Plan& plan, const Inputs& inputs) {
   const Graph& graph = plan.graph;
@@ -54,6 +62,8 @@ void run_batches(Executor& executor, const Plan& plan, const Inputs& inputs) {
   const int64_t offset = inbox.has_pixels() ? inbox.pixels_offset : 0;
   const int64_t input_bytes = graph.tensors[inbox.has_pixels() ? graph.pixels : graph.keys].bytes() / batch;
   const int threads = usable_cores();
+  const std::vector<int> order = arrival_order(graph);
+  size_t arrived = 0;
 
   for (int64_t first = 0; first < inputs.count; first += batch) {
     const int64_t count = std::min(batch, inputs.count - first);
@@ -64,8 +74,8 @@ void run_batches(Executor& executor, const Plan& plan, const Inputs& inputs) {
         note_progress();
       });
     };
-    const auto collect = [&, first, count](Port port, std::span<std::byte> bytes) {
-      const int output = port == Port::result ? 0 : 1;
+    const auto collect = [&, first, count](Port /*port*/, std::span<std::byte> bytes) {
+      const int output = order[arrived++ % order.size()];
       const size_t size = bytes.size() / sizeof(float) / batch;
       parallel_for(count, threads, [&](int64_t i) {
         const std::span values(reinterpret_cast<const float*>(bytes.data()) + i * size, size);
@@ -101,10 +111,7 @@ double run_network(const Network& network, const Target& target, const Inputs& i
   const Plan plan = plan_for(network.graph, target);
   const SharedArray<double> seconds(1);
   launch_ranks({.timeout_seconds = target.options.timeout_seconds}, [&](const Rank& rank, Link& host) {
-    DeviceOptions options = target.options;
-    options.timeout_seconds = std::numeric_limits<double>::infinity();  // the rank is watched from outside
-    const std::unique_ptr<Device> device =
-        target.cuda ? load_cuda_backend().open(options) : open_cpu_device(options);
+    const std::unique_ptr<Device> device = open_device(target.cuda, {target.options}, 0);
     Executor executor(*device, plan.devices[0]);
     rank.guard([&] {
       load(executor, plan.devices[0].state, network);

@@ -23,9 +23,11 @@ Graph graph_for(const std::function<Graph(const Workload&)>& recipe, int64_t cou
 // Both functions are called for each input, from several threads and in the device's process. So `take` keeps
 // what it is given in files, or in a SharedArray.
 struct Inputs {
-  int64_t count = 0;
   // Writes an image's pixels, or the key that a generator draws its latent from.
-  std::function<void(int64_t index, std::span<uint8_t> input)> fill;
+  using Fill = std::function<void(int64_t index, std::span<uint8_t> input)>;
+
+  int64_t count = 0;
+  Fill fill;
   // Output 0 is the graph's result, and its taps follow.
   std::function<void(int64_t index, int output, std::span<const float> values)> take;
 };

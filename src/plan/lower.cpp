@@ -108,7 +108,8 @@ class Lowering {
       // The device's own inbox holds training samples.
       const View inbox = writer_.temporary({DType::u8, {state_.inbox.bytes}});
       writer_.upload(Port::samples, inbox);
-      for (const auto& [tensor, offset] : parts) views()[tensor] = {graph().tensors[tensor], inbox.buffer, offset};
+      for (const auto& [tensor, offset] : parts)
+        views()[tensor] = {graph().tensors[tensor], inbox.buffer, offset};
     }
     if (!training() || !state_.inbox_view) return;
 
@@ -133,17 +134,19 @@ class Lowering {
     }
   }
 
-  // Counts the changes that each bucket waits for. A penalty does not reach every parameter, and the sums that
-  // get no change are 0.
+  // Counts the changes that each bucket waits for. A penalty does not reach every parameter, and the sums
+  // that get no change are 0.
   void open_sums() {
     for (const auto& [index, placement] : state_.placements) {
       if (!round_.opens || placement.variable.learner != round_.phase->learner) continue;
-      if (graph().variables[index].change == no_tensor) writer_.compute(op::MultiplyAdd{}, {{}, {}, {}}, {placement.sum});
+      if (graph().variables[index].change == no_tensor)
+        writer_.compute(op::MultiplyAdd{}, {{}, {}, {}}, {placement.sum});
     }
     find_sums();
     unfinished_.resize(learner_->buckets.size());
     for (const auto& [tensor, sum] : sums_) unfinished_[sum.bucket] += std::ssize(round_.micro_batches);
-    for (size_t bucket = 0; bucket < unfinished_.size() && !learner_->parts.empty(); ++bucket) reduce_if_full(bucket);
+    for (size_t bucket = 0; bucket < unfinished_.size() && !learner_->parts.empty(); ++bucket)
+      reduce_if_full(bucket);
   }
 
   // Data parallelism: a full bucket leaves on the link stream while the backward pass goes on.
@@ -221,7 +224,8 @@ class Lowering {
 
   void finish_output(TensorId tensor) {
     if (tensor == no_tensor) return;
-    if (!training() && tensor == graph().result) writer_.download(Port::result, views()[tensor]);
+    const bool shown = tensor == graph().result || std::ranges::count(graph().taps, tensor) > 0;
+    if (!training() && shown) writer_.download(Port::result, views()[tensor]);
     if (tensor == graph().gauge) writer_.download(Port::gauge, views()[tensor]);
     const auto found = sums_.find(tensor);
     if (found == sums_.end()) return;
@@ -244,7 +248,7 @@ class Lowering {
 
   int micro_batch_ = 0;
   std::vector<std::vector<View>> views_;  // by micro-batch and tensor
-  std::set<int> opened_;  // the micro-batches that this stage has begun
+  std::set<int> opened_;                  // the micro-batches that this stage has begun
   std::map<TensorId, Sum> sums_;
   std::set<int64_t> started_;        // the offsets of the sums that this program has written
   std::vector<int64_t> unfinished_;  // for each bucket, the changes still to come

@@ -43,7 +43,8 @@ View add_buffer(State& state, Use use, const TensorType& type) {
 class LearnerBuilder {
  public:
   // `variables` are indices into the graph's, last layer first.
-  LearnerBuilder(State& state, const Graph& graph, std::vector<int> variables, const Layout& layout, int replica)
+  LearnerBuilder(State& state, const Graph& graph, std::vector<int> variables, const Layout& layout,
+                 int replica)
       : state_(state),
         graph_(graph),
         variables_(std::move(variables)),
@@ -99,7 +100,9 @@ class LearnerBuilder {
     statistics_ = append_all(Variable::Kind::statistic);
   }
 
-  View flat(Use use, int64_t elements, DType type = DType::f32) { return add_buffer(state_, use, {type, {elements}}); }
+  View flat(Use use, int64_t elements, DType type = DType::f32) {
+    return add_buffer(state_, use, {type, {elements}});
+  }
 
   void allocate(const Learner& learner) {
     filter_values_ = flat(Use::weights, filters_.count, filter_type_);
@@ -156,7 +159,8 @@ class LearnerBuilder {
       packed += range.count;
     }
 
-    // Every device keeps the whole average. With only a part of the master weights, it follows the working ones.
+    // Every device keeps the whole average. With only a part of the master weights, it follows the working
+    // ones.
     for (const Range& range : {filters_, vectors_}) {
       if (!average_ || range.count == 0) continue;
       const bool whole_master = master_ && owners_ == 1 && range.first == 0;
@@ -220,7 +224,8 @@ void place_frozen(State& state, const Graph& graph, int index, bool trains) {
 
 void make_inbox(State& state, const std::vector<const StagedGraph*>& graphs, int stage) {
   const auto read = [&](TensorId Graph::*input) {
-    return std::ranges::any_of(graphs, [&](const StagedGraph* one) { return one->reads(stage, one->graph.*input); });
+    return std::ranges::any_of(graphs,
+                               [&](const StagedGraph* one) { return one->reads(stage, one->graph.*input); });
   };
   if (!read(&Graph::pixels) && !read(&Graph::labels) && !read(&Graph::keys)) return;
   const Graph& graph = graphs[0]->graph;
@@ -229,7 +234,8 @@ void make_inbox(State& state, const std::vector<const StagedGraph*>& graphs, int
   inbox.labels_offset = room(graph.keys);
   inbox.pixels_offset = inbox.labels_offset + room(graph.labels);
   inbox.bytes = inbox.pixels_offset + (read(&Graph::pixels) ? room(graph.pixels) : 0);
-  if (graph.workload.training) state.inbox_view = add_buffer(state, Use::activations, {DType::u8, {inbox.bytes}});
+  if (graph.workload.training)
+    state.inbox_view = add_buffer(state, Use::activations, {DType::u8, {inbox.bytes}});
 }
 
 // The CPU back end rearranges a filter, and widens 16-bit images one or more at a time. The budget does not
@@ -237,10 +243,13 @@ void make_inbox(State& state, const std::vector<const StagedGraph*>& graphs, int
 int64_t cpu_workspace_bytes(const Graph& graph, const Cuts& cuts, int stage) {
   int64_t most = 0;
   for (const Node& node : graph.nodes) {
-    const bool convolves = std::holds_alternative<op::Conv>(node.op) ||
-                           std::holds_alternative<op::ConvInputGrad>(node.op) ||
-                           std::holds_alternative<op::QuantizedConv>(node.op);
-    if (!convolves || stage_of(cuts, node.layer) != stage) continue;
+    const bool convolves =
+        std::holds_alternative<op::Conv>(node.op) || std::holds_alternative<op::ConvInputGrad>(node.op);
+    if (stage_of(cuts, node.layer) != stage) continue;
+    if (std::holds_alternative<op::QuantizedConv>(node.op)) {  // a linear one gathers six images' bytes
+      most = std::max(most, 2 * graph.tensors[node.in[0]].elements() / graph.workload.images);
+    }
+    if (!convolves) continue;
     const TensorType& x = graph.tensors[node.in[0]];
     const int64_t images = x.elements() + graph.tensors[node.out[0]].elements();
     most = std::max(most, 3 * graph.tensors[node.in[1]].elements() + images / x.shape[0]);
@@ -250,8 +259,8 @@ int64_t cpu_workspace_bytes(const Graph& graph, const Cuts& cuts, int stage) {
 
 }  // namespace
 
-State lay_out_state(const std::vector<const StagedGraph*>& graphs, const PlanRequest& request, const Cuts& cuts,
-                    int replica, int stage) {
+State lay_out_state(const std::vector<const StagedGraph*>& graphs, const PlanRequest& request,
+                    const Cuts& cuts, int replica, int stage) {
   const Graph& graph = graphs[0]->graph;
   State state;
   std::vector<std::vector<int>> learned(request.learners.size());
@@ -265,10 +274,12 @@ State lay_out_state(const std::vector<const StagedGraph*>& graphs, const PlanReq
     }
   }
   for (size_t i = 0; i < learned.size() && request.trains(); ++i) {
-    state.learners.push_back(LearnerBuilder(state, graph, learned[i], request.layout, replica).build(request.learners[i]));
+    state.learners.push_back(
+        LearnerBuilder(state, graph, learned[i], request.layout, replica).build(request.learners[i]));
   }
   make_inbox(state, graphs, stage);
-  const int64_t workspace = request.workspace_bytes > 0 ? request.workspace_bytes : cpu_workspace_bytes(graph, cuts, stage);
+  const int64_t workspace =
+      request.workspace_bytes > 0 ? request.workspace_bytes : cpu_workspace_bytes(graph, cuts, stage);
   state.workspace = add_buffer(state, Use::workspace, {DType::u8, {workspace}});
   return state;
 }

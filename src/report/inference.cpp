@@ -175,6 +175,7 @@ std::string predict_text(const PredictResult& result) {
     for (const Guess& guess : prediction.top)
       row.push_back(fmt::format("{:>6} {}", percent(guess.probability), guess.name));
   }
+  for (const std::string& file : result.skipped) rows.push_back({file, "cannot be read"});
   return overview_text(result.overview, written) + "\n" + format_table(rows, "l");
 }
 
@@ -188,6 +189,7 @@ std::string predict_json(const PredictResult& result) {
       top.push_back({{"class", guess.name}, {"label", guess.label}, {"probability", guess.probability}});
     json["predictions"].push_back({{"file", prediction.file}, {"top", top}});
   }
+  json["skipped"] = result.skipped;
   return to_json(result.overview, json);
 }
 

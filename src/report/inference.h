@@ -64,6 +64,7 @@ struct PredictResult {
   std::string features_file;  // both empty unless they were written
   std::string logits_file;
   std::vector<Prediction> predictions;
+  std::vector<std::string> skipped;  // files that could not be read
 };
 
 struct GenerateResult {

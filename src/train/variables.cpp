@@ -63,6 +63,10 @@ void write_weights(Executor& executor, const Placement& placement, std::span<con
     executor.write(piece.view, std::as_bytes(values.subspan(piece.first, piece.view.elements())));
   }
   if (placement.value.dtype == DType::f32) return executor.write(placement.value, std::as_bytes(values));
+  if (placement.value.dtype == DType::i8) {
+    const std::vector<int8_t> whole(values.begin(), values.end());
+    return executor.write(placement.value, std::as_bytes(std::span(whole)));
+  }
   std::vector<uint16_t> narrow(values.size());
   std::ranges::transform(values, narrow.begin(),
                          placement.value.dtype == DType::f16 ? float_to_f16 : float_to_bf16);

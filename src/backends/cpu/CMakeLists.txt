@@ -9,6 +9,9 @@ set(loops
     loops/direct.cpp
     loops/elements.cpp
     loops/images.cpp
+    loops/int8_conv.cpp
+    loops/int8_elements.cpp
+    loops/int8_product.cpp
     loops/loss.cpp
     loops/panels.cpp
     loops/patch_gradient.cpp

@@ -1,8 +1,8 @@
 #include "backends/cpu/operators.h"
 
+#include "backends/cpu/loops/int8.h"
 #include "backends/cpu/loops/loops.h"
 #include "backends/cpu/scratch.h"
-#include "core/error.h"
 
 namespace dpdemo::cpu {
 namespace {
@@ -13,11 +13,7 @@ Work prepare(const Operator& op, const Operands& operands) {
   if constexpr (uses_channel_scratch<Operator>) {
     require_workspace(op.name, operands, channel_scratch_bytes(operands.in[0].channels()));
   }
-  if constexpr (requires { run(op, operands); }) {
-    return [op, operands] { run(op, operands); };
-  } else {
-    fail(Failure::internal, "the CPU back end has no {}", op.name);
-  }
+  return [op, operands] { run(op, operands); };
 }
 
 Work prepare(const op::Resample& op, const Operands& operands) {
@@ -40,6 +36,21 @@ Work prepare(const op::ConvWeightGrad& op, const Operands& operands) {
 }
 
 Work prepare(const op::MatMul& op, const Operands& operands) { return prepare_matmul(op, operands); }
+
+Work prepare(const op::MaxPool& op, const Operands& operands) {
+  if (operands.in[0].dtype == DType::u8) return [op, operands] { max_pool_bytes(op, operands); };
+  return [op, operands] { run(op, operands); };
+}
+
+Work prepare(const op::Quantize& op, const Operands& operands) {
+  require_workspace(op.name, operands, channel_scratch_bytes(operands.in[0].channels()));
+  return [op, operands] { run(op, operands); };
+}
+
+Work prepare(const op::QuantizedConv& op, const Operands& operands) {
+  require_workspace(op.name, operands, least_scratch_bytes(op, operands));
+  return [op, operands] { run(op, operands); };
+}
 
 }  // namespace
 

@@ -1,0 +1,267 @@
+// The Fréchet distance, the model card, and the passes that rewrite a trained network.
+#include <cmath>
+#include <numeric>
+
+#include "core/error.h"
+#include "core/random.h"
+#include "infer/fold.h"
+#include "infer/frechet.h"
+#include "infer/int8_weights.h"
+#include "infer/quantize.h"
+#include "runtime/host.h"
+#include "runtime/shared_array.h"
+#include "tests/infer/fixture.h"
+#include "train/classifier.h"
+#include "train/model_card.h"
+
+namespace dpdemo::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+TEST(Frechet, FitsTheMeanAndTheUnbiasedCovariance) {
+  const Gaussian fit = fit_gaussian(std::vector<float>{1, 10, 2, 14, 3, 6}, 2);
+  EXPECT_THAT(fit.mean, ElementsAre(2, 10));
+  EXPECT_THAT(fit.covariance, ElementsAre(1, -2, -2, 16));
+}
+
+TEST(Frechet, MatchesClosedForms) {
+  // With diagonal covariances: the squared differences of the means and of the deviations.
+  EXPECT_NEAR(frechet_distance({{1, 2}, {4, 0, 0, 9}}, {{4, 6}, {25, 0, 0, 1}}), 25 + 9 + 4, 1e-12);
+  // For 2x2 matrices, trace sqrt(M) = sqrt(trace M + 2 sqrt(det M)). These two do not commute.
+  const Gaussian a{{0, 0}, {2, 1, 1, 3}};
+  const Gaussian b{{0, 0}, {5, -2, -2, 1}};
+  const double expected = 5 + 6 - 2 * std::sqrt(9 + 2 * std::sqrt(5 * 1));
+  EXPECT_NEAR(frechet_distance(a, b), expected, 1e-12);
+  EXPECT_NEAR(frechet_distance(b, a), expected, 1e-12);
+  // Along the lines u = (1, 2) and v = (3, -1): |u|^2 + |v|^2 - 2 |u . v|.
+  EXPECT_NEAR(frechet_distance({{0, 0}, {1, 2, 2, 4}}, {{0, 0}, {9, -3, -3, 1}}), 5 + 10 - 2, 1e-6);
+  EXPECT_NEAR(frechet_distance({{0, 0}, {0, 0, 0, 0}}, a), 5, 1e-12);
+}
+
+// Doubling every sample leaves the covariances in proportion, here with fewer samples than dimensions.
+TEST(Frechet, HoldsForSingularCovariancesInManyDimensions) {
+  std::vector<float> samples(int64_t{20} * 64);
+  for (size_t i = 0; i < samples.size(); ++i) samples[i] = random_uniform(1, i);
+  const Gaussian a = fit_gaussian(samples, 64);
+  for (float& sample : samples) sample *= 2;
+  double expected = 0;
+  for (size_t i = 0; i < 64; ++i) expected += a.mean[i] * a.mean[i] + a.covariance[i * 65];
+  EXPECT_NEAR(frechet_distance(a, fit_gaussian(samples, 64)), expected, 1e-5);
+  EXPECT_NEAR(frechet_distance(a, a), 0, 1e-5);
+}
+
+TEST(ModelCards, SurviveAnyNamesAndRefuseDamage) {
+  ModelCard card{{"a \"b\", c", "é\n", "\xff"}, {.shape = {5, 7, 3}, .crop = false}, Normalization::imagenet};
+  const Metadata metadata = to_metadata(card, "cnn");
+  card.classes[2] = stored_name("\xff");
+  EXPECT_EQ(read_model_card(metadata, "file"), card);
+  EXPECT_EQ(read_model_card({{"format", "pt"}}, "file"), std::nullopt);
+  for (const std::string key : {"classes", "preprocessing", "normalize", format_key}) {
+    Metadata damaged = metadata;
+    damaged[key] = "[2]";
+    EXPECT_THAT([&] { read_model_card(damaged, "file"); },
+                ThrowsMessage<Error>(HasSubstr(key == format_key ? "newer dpdemo" : key)));
+  }
+}
+
+class Passes : public WithProgram {
+ protected:
+  static constexpr int64_t images = 7;
+
+  // The small network, with running statistics, scales and biases that all matter.
+  Network random_network(ImageShape shape = {8, 8, 1}) {
+    const Classifier recipe{find_model((scratch_.path() / "net.toml").string()), shape, 4};
+    Network network = fresh_network(graph_for(recipe, images, {.batch = 3}), 0);
+    for (size_t index = 0; index < network.values.size(); ++index) {
+      if (network.graph.variables[index].kind == Variable::Kind::filter) continue;
+      for (size_t i = 0; i < network.values[index].size(); ++i)
+        network.values[index][i] += random_uniform(index, i) - 0.5F;
+    }
+    return network;
+  }
+
+  static void fill(int64_t index, std::span<uint8_t> pixels) {
+    for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = random_bits(index, i);
+  }
+
+  static std::vector<float> logits_of(const Network& network) {
+    const SharedArray<float> logits(images * 4);
+    const auto take = [&](int64_t index, int /*output*/, std::span<const float> values) {
+      std::ranges::copy(values, &logits[index * 4]);
+    };
+    run_network(network, {}, {images, fill, take});
+    return {logits.begin(), logits.end()};
+  }
+
+  template <class Operator>
+  static int64_t count(const Network& network) {
+    return std::ranges::count_if(network.graph.nodes,
+                                 [](const Node& node) { return std::holds_alternative<Operator>(node.op); });
+  }
+};
+
+TEST_F(Passes, FoldingKeepsTheLogits) {
+  Network network = random_network();
+  const std::vector<float> before = logits_of(network);
+  ASSERT_GT(std::abs(before[0] - before[4]), 1e-3);
+  EXPECT_EQ(count<op::BatchNorm>(network), 7);
+  fold_batch_norms(network);
+  EXPECT_EQ(count<op::BatchNorm>(network), 1);  // the one after the pooling
+  EXPECT_THAT(logits_of(network), testing::Pointwise(testing::FloatNear(1e-5F), before));
+}
+
+TEST_F(Passes, Int8StaysCloseToFp32) {
+  const auto check = [&](ImageShape shape, int64_t layers, int64_t conversions) {
+    Network network = random_network(shape);
+    fold_batch_norms(network);
+    const std::vector<float> exact = logits_of(network);
+    quantize(network, measure_ranges(network, {}, images, fill));
+    EXPECT_EQ(count<op::QuantizedConv>(network), layers);
+    EXPECT_EQ(count<op::Quantize>(network), conversions);
+    EXPECT_EQ(count<op::Conv>(network), 0);
+
+    // Set against how much the logits differ from one image to the next.
+    const std::vector<float> rounded = logits_of(network);
+    double error = 0;
+    double spread = 0;
+    for (size_t i = 0; i < exact.size(); ++i) {
+      error += std::pow(rounded[i] - exact[i], 2);
+      spread += std::pow(exact[(i + 4) % exact.size()] - exact[i], 2);
+    }
+    EXPECT_LT(std::sqrt(error / spread), 0.15);
+  };
+  check({8, 8, 1}, 6, 2);  // the batch norm that cannot fold needs fp32
+
+  // Winograd on signed and on unsigned inputs, a pool in bytes, and activations that never leave them.
+  scratch_.write("net.toml", R"(
+input = { channels = 3, resolution = 13, classes = 4 }
+layers = [
+  { type = "conv", out = 32, size = 5, bias = true }, { type = "max_pool", size = 3, stride = 2, padding = 1 },
+  { type = "residual", layers = [{ type = "conv", out = 32, bias = true }, { type = "relu" }, { type = "conv", out = 32 }] },
+  { type = "conv", out = 19 }, { type = "relu" }, { type = "max_pool" },
+  { type = "linear", out = 40 }, { type = "relu" }, { type = "linear" },
+])");
+  check({13, 11, 3}, 5, 1);
+}
+
+TEST_F(Passes, ANetworkThatGivesNaNsIsAnError) {
+  Network network = random_network();
+  network.values.back()[0] = NAN;
+  EXPECT_THAT([&] { logits_of(network); }, ThrowsMessage<Error>(HasSubstr("NaNs")));
+}
+
+// One QuantizedConv on the graph's pixels, against a plain convolution in integers.
+struct IntegerConv {
+  op::QuantizedConv conv;
+  ImageShape in;
+  int64_t outputs = 0;
+  std::vector<float> filter;  // [outputs, size, size, channels]
+  std::vector<float> packed;
+  std::function<uint8_t(int64_t image, int64_t index)> pixel;
+
+  int64_t positions(int64_t extent) const {
+    return (extent + 2 * conv.padding - conv.size) / conv.stride + 1;
+  }
+
+  float expected(int64_t image, int64_t p, int64_t q, int64_t k) const {
+    int64_t sum = k;  // the bias
+    const int64_t depth = std::ssize(filter) / outputs;
+    for (int64_t i = 0; i < depth; ++i) {
+      const int64_t h = p * conv.stride - conv.padding + i / in.channels / conv.size;
+      const int64_t w = q * conv.stride - conv.padding + i / in.channels % conv.size;
+      const bool inside = h >= 0 && h < in.height && w >= 0 && w < in.width;
+      const int x = inside ? pixel(image, (h * in.width + w) * in.channels + i % in.channels) : conv.zero;
+      sum += (x - 128) * static_cast<int64_t>(filter[k * depth + i]);
+    }
+    return static_cast<float>(conv.relu ? std::max<int64_t>(sum, 0) : sum);
+  }
+
+  void check(const Target& target = {}) const {
+    constexpr int64_t count = 3;
+    const int64_t rows = positions(in.height);
+    const int64_t columns = positions(in.width);
+    Network network{with_inputs({count, count, false}, in)};
+    Graph& graph = network.graph;
+    open_layer(graph, Scope()["conv"]);
+    const auto constant = [&](DType type, const std::vector<float>& values) {
+      return network.add_constant(0, {type, {std::ssize(values)}}, values);
+    };
+    std::vector<float> bias(outputs);
+    std::iota(bias.begin(), bias.end(), 0);
+    const std::vector<float> scales((conv.winograd ? 16 : 1) * outputs, 1);
+    graph.result = apply(graph, conv,
+                         {graph.pixels, constant(DType::i8, packed), constant(DType::f32, scales),
+                          constant(DType::f32, bias), no_tensor, no_tensor},
+                         {DType::f32, {count, rows, columns, outputs}})
+                       .id;
+
+    const int64_t size = rows * columns * outputs;
+    const SharedArray<float> y(count * size);
+    const auto fill = [&](int64_t image, std::span<uint8_t> x) {
+      for (int64_t i = 0; i < std::ssize(x); ++i) x[i] = pixel(image, i);
+    };
+    const auto take = [&](int64_t image, int /*output*/, std::span<const float> values) {
+      std::ranges::copy(values, &y[image * size]);
+    };
+    run_network(network, target, {count, fill, take});
+    for (int64_t i = 0; i < count * size; ++i) {
+      ASSERT_EQ(y[i], expected(i / size, i % size / outputs / columns, i / outputs % columns, i % outputs))
+          << i;
+    }
+  }
+};
+
+Target with_threads(int count) {
+  return {.options = {.cores = std::vector<int>(count, survey_host().cpus[0])}};
+}
+
+IntegerConv rounded_conv(op::QuantizedConv conv, ImageShape in, int64_t outputs) {
+  const int64_t depth = int64_t{conv.size} * conv.size * in.channels;
+  IntegerConv test{conv, in, outputs, std::vector<float>(outputs * depth)};
+  // The first output's weights all have one sign, and the second's have a pair of outliers.
+  for (int64_t i = 0; i < outputs * depth; ++i)
+    test.filter[i] = random_uniform(2, i) - (i < depth ? 0 : 0.5F);
+  test.filter[depth] = test.filter[depth + 1] = -100;
+  test.packed = round_weights(test.filter, outputs, in.channels, false).packed;
+  for (int64_t i = 0; i < outputs * depth; ++i)
+    test.filter[i] = test.packed[op::int8_block::place(i / depth, i % depth, divide_up(depth, 32))];
+  // The extremes, which would overflow 16 bits first, and noise.
+  test.pixel = [](int64_t image, int64_t i) -> uint8_t {
+    return image < 2 ? 255 * image : random_bits(3, i);
+  };
+  return test;
+}
+
+TEST(QuantizedConv, SumsExactlyAtTheLimitsOfItsWeights) {
+  rounded_conv({.size = 7, .stride = 2, .padding = 3, .zero = 128}, {17, 20, 3}, 21).check();
+  rounded_conv({.size = 3, .padding = 1, .relu = true}, {5, 4, 40}, 32).check(with_threads(3));
+  rounded_conv({.size = 1, .stride = 2, .padding = 2}, {3, 3, 64}, 3).check();
+  rounded_conv({.size = 3}, {6, 6, 64}, 9).check({.limits = {.workspace_bytes = 5000}});
+}
+
+// With small whole weights, and pixels that are multiples of 4, Winograd's method has nothing to round.
+TEST(QuantizedConv, WinogradGivesThePlainConvolution) {
+  constexpr std::array<std::array<float, 3>, 4> twice_g{{{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}}};
+  for (const int padding : {0, 1}) {
+    IntegerConv test{
+        {.size = 3, .padding = padding, .zero = 128 * padding, .winograd = true}, {13, 10, 64}, 19};
+    test.packed.resize(int64_t{16} * 32 * 64);
+    for (int64_t i = 0; i < test.outputs * 9 * 64; ++i) {
+      test.filter.push_back(static_cast<float>(random_bits(4, i) % 3) - 1);
+      for (int64_t tap = 0; tap < 16; ++tap) {
+        test.packed[tap * 32 * 64 + op::int8_block::place(i / 64 / 9, i % 64, 2)] +=
+            test.filter[i] * twice_g[tap / 4][i / 64 % 9 / 3] * twice_g[tap % 4][i / 64 % 3];
+      }
+    }
+    test.pixel = [](int64_t image, int64_t i) -> uint8_t {
+      return image == 0 ? 252 * (random_bits(5, i) % 2) : 4 * random_bits(image, i);
+    };
+    test.check(with_threads(1 + padding));
+  }
+}
+
+}  // namespace
+}  // namespace dpdemo::test
