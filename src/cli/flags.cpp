@@ -89,6 +89,7 @@ const std::vector<Flag>& all_flags() {
       {"no-baseline", toggle, "", "skip the one-device run that speedup is measured against", "Output"},
       {"json", toggle, "", "one JSON object on standard output, the rest on standard error", "Output"},
 
+      {"profile", toggle, "", "after the run, time each operator against its roofline", "Output", "train"},
       {"programs", toggle, "", "list every device's instructions", "Output", "plan"},
       {"compare", text, "FLAG=A,B", "one row for each value; may be repeated", "Search", "oom"},
       {"no-verify", toggle, "", "do not prove the answer by training", "Search", "oom"},
