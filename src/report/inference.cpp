@@ -36,7 +36,7 @@ std::string overview_text(const InferenceOverview& overview, std::vector<Row> mo
   return text;
 }
 
-std::string to_json(const InferenceOverview& overview, const Json& more) {
+std::string answer_json(const InferenceOverview& overview, const Json& more) {
   Json json{{"schema", 1},
             {"basis", "measured"},
             {"backend", overview.backend},
@@ -114,11 +114,11 @@ std::string accuracy_json(const AccuracyResult& result) {
     for (const auto& [pair, images] : result.confusion) rows[pair.first][pair.second] = images;
     matrix = rows;
   }
-  return to_json(result.overview, {{"data", result.data},
-                                   {"accuracy", share(result.correct(), result.evaluated)},
-                                   {"evaluated", result.evaluated},
-                                   {"classes", result.classes},
-                                   {"confusion", matrix}});
+  return answer_json(result.overview, {{"data", result.data},
+                                       {"accuracy", share(result.correct(), result.evaluated)},
+                                       {"evaluated", result.evaluated},
+                                       {"classes", result.classes},
+                                       {"confusion", matrix}});
 }
 
 std::string distance_text(const DistanceResult& result) {
@@ -152,17 +152,17 @@ std::string distance_text(const DistanceResult& result) {
 }
 
 std::string distance_json(const DistanceResult& result) {
-  return to_json(result.overview, {{"data", result.data},
-                                   {"judge", result.judge},
-                                   {"features", result.features},
-                                   {"evaluated", result.evaluated},
-                                   {"truncation", tidy(result.truncation)},
-                                   {"feature_distance", result.trained},
-                                   {"untrained_feature_distance", result.untrained},
-                                   {"floor_feature_distance", result.floor},
-                                   {"classes", result.classes},
-                                   {"generated_per_class", result.generated_counts},
-                                   {"real_per_class", result.real_counts}});
+  return answer_json(result.overview, {{"data", result.data},
+                                       {"judge", result.judge},
+                                       {"features", result.features},
+                                       {"evaluated", result.evaluated},
+                                       {"truncation", tidy(result.truncation)},
+                                       {"feature_distance", result.trained},
+                                       {"untrained_feature_distance", result.untrained},
+                                       {"floor_feature_distance", result.floor},
+                                       {"classes", result.classes},
+                                       {"generated_per_class", result.generated_counts},
+                                       {"real_per_class", result.real_counts}});
 }
 
 std::string predict_text(const PredictResult& result) {
@@ -190,7 +190,7 @@ std::string predict_json(const PredictResult& result) {
     json["predictions"].push_back({{"file", prediction.file}, {"top", top}});
   }
   json["skipped"] = result.skipped;
-  return to_json(result.overview, json);
+  return answer_json(result.overview, json);
 }
 
 std::string generate_text(const GenerateResult& result) {
@@ -204,10 +204,10 @@ std::string generate_text(const GenerateResult& result) {
 }
 
 std::string generate_json(const GenerateResult& result) {
-  return to_json(result.overview, {{"truncation", tidy(result.truncation)},
-                                   {"seeds", result.seeds},
-                                   {"files", result.files},
-                                   {"grid", result.grid}});
+  return answer_json(result.overview, {{"truncation", tidy(result.truncation)},
+                                       {"seeds", result.seeds},
+                                       {"files", result.files},
+                                       {"grid", result.grid}});
 }
 
 }  // namespace dpdemo
