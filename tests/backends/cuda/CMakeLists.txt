@@ -17,7 +17,7 @@ set_target_properties(dpdemo_cuda_emulated PROPERTIES LIBRARY_OUTPUT_DIRECTORY $
 dpdemo_test(cuda_device
   SOURCES convolution_test.cpp device_test.cpp executor_test.cpp failure_test.cpp helpers.cpp link_test.cpp
           route_test.cpp survey_test.cpp
-  USES dpdemo_cuda_emulated_core dpdemo_executor dpdemo_link_suite)
+  USES dpdemo_cuda_emulated_core dpdemo_link_suite dpdemo_train)
 add_dependencies(cuda_device_test dpdemo_cuda_emulated)
 target_compile_definitions(cuda_device_test PRIVATE EMULATED_MODULE="$<TARGET_FILE:dpdemo_cuda_emulated>")
 

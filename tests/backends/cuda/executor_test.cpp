@@ -5,6 +5,7 @@
 
 #include "links/host_link.h"
 #include "tests/backends/cuda/helpers.h"
+#include "train/classifier.h"
 
 namespace dpdemo::cuda {
 namespace {
@@ -57,6 +58,35 @@ TEST_F(CudaExecutor, EachRunHasItsOwnInputAndOutputThoughTheHostIsAhead) {
           << "graph " << cuda_graph << ", seed " << seed;
       expect_clean_machine();
     }
+  }
+}
+
+// Such a call would fail here. These four are the only ways in which the back end allocates and waits.
+TEST_F(CudaExecutor, LaunchingAStepNeitherAllocatesNorWaits) {
+  const Plan plan = make_plan(
+      {.network = Classifier{find_model("cnn"), {4, 4, 1}, 10, Normalization::unit, Precision::fp16},
+       .layout = {.batch = 2},
+       .learners = {{op::Adam{}}},
+       .dynamic_loss_scale = true,
+       .workspace_bytes = MiB});
+  const DevicePlan& own = plan.devices[0];
+  const auto fill = [](Port, std::span<std::byte> page) { std::ranges::fill(page, std::byte{0}); };
+  for (const bool cuda_graph : {false, true}) {
+    Channels channels(1);
+    HostLink host(channels, 0);
+    const auto device = open_device({.cuda_graph = cuda_graph});
+    Executor executor(*device, own);
+    executor.connect(host, {});
+    executor.run(own.prime, fill);
+    for (const std::string call : {"cudaMalloc", "cudaHostAlloc", "cudaStreamQuery", "cudaEventQuery"}) {
+      executor.drain();
+      emulation::fail_call(call + ":1");
+      executor.run(own.step[0].program, fill);
+      EXPECT_FALSE(emulation::failure_injected()) << call;
+    }
+    executor.run(own.step[0].program, fill);  // the host gets a whole step ahead
+    EXPECT_FALSE(emulation::failure_injected());
+    EXPECT_THROW(executor.drain(), Error);
   }
 }
 
