@@ -17,6 +17,8 @@ target_sources(dpdemo PRIVATE eval_command.cpp generate_command.cpp inference_se
                               int8_calibration.cpp saved_run.cpp)
 file(RELATIVE_PATH data ${CMAKE_INSTALL_FULL_LIBEXECDIR}/dpdemo ${CMAKE_INSTALL_FULL_DATADIR}/dpdemo)
 set_source_files_properties(shipped.cpp PROPERTIES COMPILE_DEFINITIONS DPDEMO_DATA_FROM_PROGRAM="${data}")
+target_sources(dpdemo PRIVATE calibrate_command.cpp cards_command.cpp comparison.cpp estimating.cpp losses.cpp
+                              scale_command.cpp sweep_command.cpp workers.cpp)
 dpdemo_configure(dpdemo)
 target_compile_definitions(dpdemo PRIVATE DPDEMO_VERSION="${PROJECT_VERSION}")
 target_compile_options(dpdemo PRIVATE -O1) # none of this is in a loop that matters, and it compiles sooner

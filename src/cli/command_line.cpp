@@ -11,6 +11,7 @@
 #include "cli/man_page.h"
 #include "cli/shipped.h"
 #include "core/error.h"
+#include "core/text.h"
 #include "report/progress.h"
 
 namespace dpdemo {
@@ -91,7 +92,8 @@ std::vector<Flag> flags_of(const std::string& command) {
     if (own.contains(flag.name)) {
       flags.emplace_back(flag).help = own.at(flag.name);
       if (flag.name == "precision" && own.contains("calibrate")) flags.back().value += "|int8";
-    } else if (own.empty() && (flag.only_for.empty() || flag.only_for == command)) {
+    } else if (own.empty() &&
+               (flag.only_for.empty() || std::ranges::count(split(flag.only_for, ' '), command) > 0)) {
       flags.push_back(flag);
     }
   }

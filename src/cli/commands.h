@@ -18,6 +18,10 @@ struct Answer {
 // Each command prints its progress to `out`, and returns its result.
 Answer train_command(const Options& options, std::FILE* out);
 Answer plan_command(const Options& options, std::FILE* out);
+Answer scale_command(const Options& options, std::FILE* out);
+Answer sweep_command(const Options& options, std::FILE* out);
+Answer cards_command(const Options& options, std::FILE* out);
+Answer calibrate_command(const Options& options, std::FILE* out);
 Answer oom_command(const Options& options, std::FILE* out);
 Answer eval_command(const Options& options, std::FILE* out);
 Answer predict_command(const Options& options, std::FILE* out);
@@ -67,8 +71,17 @@ inline std::map<std::string, std::string> classifier_flags(std::map<std::string,
 inline const std::vector<Command>& all_commands() {
   static const std::vector<Command> commands{
       {"train", "train a network, and report its accuracy, speed and memory (the default)", train_command},
-      {"plan", "show each device's memory, without allocating any", plan_command},
+      {"plan", "show each device's memory, without allocating any; with --card, estimate its speed",
+       plan_command},
       {"oom", "find the largest batch that fits", oom_command},
+      {"scale", "measure the speedup on 1, 2, 4... devices; with --card, estimate it", scale_command},
+      {"sweep", "train with each of several settings, one run on each device", sweep_command},
+      {"cards", "compare cards and pairs of cards for a workload: fit, speed and price", cards_command},
+      {"calibrate",
+       "set the estimates against published runs, and fit their constants",
+       calibrate_command,
+       {{"save", "write the fitted constants, in the form of data/calibration.csv"},
+        {"json", "one JSON object on standard output, the rest on standard error"}}},
       {"eval",
        "measure a classifier's accuracy, or a GAN's distance from real images",
        eval_command,

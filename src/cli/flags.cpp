@@ -30,14 +30,15 @@ const std::vector<Flag>& all_flags() {
   // A list of words is in the order of the enum that it is read into, with "auto" last.
   // clang-format off
   static const std::vector<Flag> flags{
-      {"gpus", number, "N", "number of devices (1)", "Devices"},
+      {"gpus", number, "N", "number of devices (1); scale takes a list (1,2,4,8)", "Devices"},
       {"devices", text, "0,2", "which cards to use", "Devices"},
       {"share-gpu", toggle, "", "put several ranks on one card", "Devices"},
       {"backend", text, "cuda|cpu|auto", "auto takes CUDA where there is a GPU", "Devices"},
       {"cores", text, "N[,N]", "cores per CPU device (an equal share)", "Devices"},
       {"memory", text, "8GiB[,24GiB]", "cap on each device's planned bytes", "Devices"},
-      {"card", text, "NAME[,NAME]", "train: borrow this card's capacity; plan, oom: answer for it", "Devices"},
-      {"link", text, "auto|nvlink|pcie|host", "route between devices", "Devices"},
+      {"card", text, "NAME[,NAME]", "train: borrow this card's capacity; plan, oom, scale: answer for it", "Devices"},
+      {"cards-file", path, "FILE", "a .toml file with your own cards and prices", "Devices"},
+      {"link", text, "auto|nvlink|pcie|host", "route between devices; an estimate also takes pcie3x8, pcie4x16...", "Devices"},
       {"link-speed", text, "1GB/s", "throttle the host link", "Devices"},
       {"workspace", text, "SIZE", "the libraries' scratch memory (256MiB on a GPU)", "Devices"},
       {"deterministic", toggle, "", "the same bits on every GPU run, at some cost in speed", "Devices"},
@@ -90,10 +91,16 @@ const std::vector<Flag>& all_flags() {
       {"json", toggle, "", "one JSON object on standard output, the rest on standard error", "Output"},
 
       {"profile", toggle, "", "after the run, time each operator against its roofline", "Output", "train"},
+      {"save", path, "FILE", "", "Output", "calibrate"},
       {"programs", toggle, "", "list every device's instructions", "Output", "plan"},
-      {"compare", text, "FLAG=A,B", "one row for each value; may be repeated", "Search", "oom"},
-      {"no-verify", toggle, "", "do not prove the answer by training", "Search", "oom"},
-      {"probe", toggle, "", "find a GPU's ceiling by real allocation", "Search", "oom"},
+      {"compare", text, "FLAG=A,B", "try each value; may be repeated, for every combination", "Study", "oom scale sweep"},
+      {"device-batch", number, "B", "fix the batch per device, in place of the total", "Study", "scale"},
+      {"repeats", number, "N", "timed runs for each number of devices (3)", "Study", "scale"},
+      {"cloud-rate", number, "USD", "the price of a rented card for an hour", "Study", "cards"},
+      {"cloud-card", text, "NAME", "the card that it rents (one of the same kind)", "Study", "cards"},
+      {"power-rate", number, "USD", "the price of a kWh at home (0)", "Study", "cards"},
+      {"no-verify", toggle, "", "do not prove the answer by training", "Study", "oom"},
+      {"probe", toggle, "", "find a GPU's ceiling by real allocation", "Study", "oom"},
 
       // Their help is with their commands, in commands.h.
       {"images", number, "N", "", "Measuring", "eval"},

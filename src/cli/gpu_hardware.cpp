@@ -66,10 +66,9 @@ DeviceChoice on_card(const Settings& settings, const Card& card, int index, int6
 Hardware listed_cards(const Settings& settings) {
   Hardware hardware{.backend = Backend::cuda, .absent = "--card names a card that need not be here"};
   int capability = INT32_MAX;
-  for (const std::string& name : settings.cards) {
-    const CardSpec& card = find_card(name);
+  for (const CardSpec& card : settings.cards) {
     hardware.devices.push_back(
-        {.name = card.name, .capacity_bytes = INT64_MAX, .nominal_speed = card.fp32_tflops});
+        {.name = card.name, .capacity_bytes = INT64_MAX, .nominal_speed = card.fp32_tflops, .listed = card});
     capability = std::min(capability, card.compute_capability);
   }
   choose_gpu_precision(hardware, settings, capability);
@@ -119,8 +118,8 @@ Hardware present_cards(const Settings& settings, Machine& machine, Purpose purpo
 }
 
 Hardware cluster_cards(const Settings& settings, Machine& machine, const Cluster& cluster) {
-  const std::vector<CardSeat>& seats =
-      machine.cards(settings.share_gpu && settings.card_indices.empty() ? std::vector{0} : settings.card_indices);
+  const std::vector<CardSeat>& seats = machine.cards(
+      settings.share_gpu && settings.card_indices.empty() ? std::vector{0} : settings.card_indices);
   const std::vector<std::string>& machines = cluster.machines();
   std::multiset<std::pair<std::string, std::string>> used;  // by machine and bus id
   for (int rank = 0; rank < cluster.size(); ++rank) {
@@ -153,8 +152,8 @@ Hardware cluster_cards(const Settings& settings, Machine& machine, const Cluster
     capability = std::min(capability, card.compute_capability);
     for (const CardPair& pair : seat.cuda.pairs) {
       if (pair.first != seat.index || users(pair.second) == 0 || settings.share_gpu) continue;
-      hardware.wiring.push_back(
-          fmt::format("cards {} and {} of {}: {}", pair.first, pair.second, machines[rank], pair.description));
+      hardware.wiring.push_back(fmt::format("cards {} and {} of {}: {}", pair.first, pair.second,
+                                            machines[rank], pair.description));
     }
   }
   choose_gpu_precision(hardware, settings, capability);

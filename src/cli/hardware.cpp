@@ -57,7 +57,8 @@ Hardware cpu_devices(const Settings& settings, Machine& machine, int64_t staging
         fmt::format("CPU ({} core{}, {})", cores, cores == 1 ? "" : "s", seat.instruction_set),
         std::max<int64_t>(room, 1), "an equal share of the free RAM (measured), less what a process needs",
         static_cast<double>(cores), settings.device};
-    for (int i = 0; i < cores; ++i) device.options.cores.push_back(host.cpus[pool.taken++ % host.cpus.size()]);
+    for (int i = 0; i < cores; ++i)
+      device.options.cores.push_back(host.cpus[pool.taken++ % host.cpus.size()]);
     if (Cluster::current() != nullptr) device.options.host_link = "MPI";
     hardware.devices.push_back(std::move(device));
     hardware.shared = hardware.shared || pool.taken > host.cores;
@@ -74,7 +75,7 @@ void apply_caps(Hardware& hardware, const Settings& settings, Purpose purpose) {
       std::string source;
     } cap;
     if (!settings.cards.empty()) {
-      const CardSpec& card = find_card(settings.cards[rank]);
+      const CardSpec& card = settings.cards[rank];
       cap = {card.capacity_bytes(), fmt::format("the {}'s memory, less {} for the driver and libraries",
                                                 card.name, format_bytes(card_allowance_bytes))};
     }
@@ -117,13 +118,18 @@ Hardware choose_hardware(const Settings& settings, Machine& machine, Purpose pur
   const Cluster* cluster = Cluster::current();
   if (cluster != nullptr && cluster->size() != settings.layout.devices()) {
     fail(Failure::input,
-         "--gpus is {0}, but {1} processes were started, and each is one device. Start {0}, or use --gpus {1}.",
+         "--gpus is {0}, but {1} processes were started, and each is one device. Start {0}, or use --gpus "
+         "{1}.",
          settings.layout.devices(), cluster->size());
   }
 
   Hardware hardware;
   if (purpose == Purpose::study && !settings.cards.empty() && settings.backend != Backend::cpu) {
     hardware = listed_cards(settings);
+  } else if (settings.wiring.slot) {
+    fail(Failure::input,
+         "--link: a PCIe slot can only be chosen for an estimate, as in `dpdemo plan --card`. "
+         "For a run, use auto, nvlink, pcie or host.");
   } else if (!uses_cuda(settings, machine)) {
     hardware = cpu_devices(settings, machine, staging_bytes);
   } else if (cluster != nullptr) {
@@ -131,7 +137,8 @@ Hardware choose_hardware(const Settings& settings, Machine& machine, Purpose pur
   } else {
     hardware = present_cards(settings, machine, purpose);
   }
-  if (hardware.emulated) hardware.notes.emplace_back("The GPUs are emulated on the CPU, so no times are reported.");
+  if (hardware.emulated)
+    hardware.notes.emplace_back("The GPUs are emulated on the CPU, so no times are reported.");
   if (cluster != nullptr && cluster->spans_machines())
     hardware.notes.push_back(fmt::format("The machines are {}.", machines_text(*cluster)));
   if (std::ssize(hardware.devices) > most_ranks) {

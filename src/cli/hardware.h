@@ -17,6 +17,7 @@ struct DeviceChoice {
   std::string capacity_source;
   double nominal_speed = 1;  // cores or TFLOP/s: good only for comparing devices of one kind
   DeviceOptions options;
+  std::optional<CardSpec> listed;  // if it is a card that --card names, and not one of this machine
 };
 
 struct Hardware {

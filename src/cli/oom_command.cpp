@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cli/commands.h"
+#include "cli/comparison.h"
 #include "cli/sizing.h"
 #include "cli/timing.h"
 #include "core/disk.h"
@@ -16,8 +17,6 @@
 
 namespace dpdemo {
 namespace {
-
-constexpr size_t most_rows = 64;
 
 // A tenth below the ceiling, and a multiple of 8 on each device where there is room, as tensor cores like.
 int64_t recommend(int64_t largest, int64_t least) {
@@ -140,37 +139,11 @@ Ceiling find_ceiling(const Setup& setup, bool with_curve, std::FILE* out) {
   return ceiling;
 }
 
-// Every combination of the values that --compare lists.
-std::vector<Changes> combinations(const Options& options) {
-  std::vector<Changes> all{{}};
-  if (!options.has("compare")) return all;
-  for (const std::string& item : split(options.text("compare"), '\n')) {
-    const size_t equals = item.find('=');
-    const std::string name = item.substr(0, equals);
-    const Flag* flag = find_flag(name);
-    if (equals == std::string::npos || flag == nullptr || flag->group == "Output" ||
-        !flag->only_for.empty()) {
-      options.reject("compare",
-                     fmt::format("'{}' is not a flag with values, as in precision=fp32,bf16.", item));
-    }
-    std::vector<Changes> longer;
-    for (const Changes& changes : all) {
-      for (const std::string& value : split(item.substr(equals + 1), ','))
-        longer.emplace_back(changes).emplace_back(name, value);
-    }
-    if (longer.size() > most_rows)
-      options.reject("compare", fmt::format("that makes more than {} rows.", most_rows));
-    all = std::move(longer);
-  }
-  return all;
-}
-
 }  // namespace
 
 Answer oom_command(const Options& options, std::FILE* out) {
   const std::vector<Changes> rows = combinations(options);
-  Options first = options;
-  for (const auto& [name, value] : rows[0]) first.set(name, value);
+  Options first = changed(options, rows[0]);
   // The search chooses the batch. Until then, it need only be large enough for any number of devices.
   if (!first.has("batch") && !first.has("micro-batch")) first.set("batch", std::to_string(most_devices));
   const Setup base(first, Purpose::study);

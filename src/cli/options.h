@@ -17,7 +17,7 @@ struct Flag {
   std::string value;  // how help shows it: "N", or "a|b|c" for the only words allowed
   std::string help;
   std::string group;
-  std::string only_for;  // a command that takes it, if train does not
+  std::string only_for;  // commands that take it, with spaces between, if train does not
 };
 
 const std::vector<Flag>& all_flags();

@@ -1,9 +1,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <sstream>
+
 #include "cli/commands.h"
+#include "cli/estimating.h"
 #include "cli/sizing.h"
 #include "cli/timing.h"
+#include "report/estimates.h"
 #include "report/json.h"
 #include "report/text.h"
 
@@ -24,12 +29,24 @@ std::vector<LayerSummary> summarize_layers(const Plan& plan) {
   return layers;
 }
 
-std::string list_programs(const Plan& plan) {
+// Puts the estimated start and end of a program's first run before each line of its listing.
+std::string with_times(const std::string& listing, int repeat, const std::vector<EstimatedSpan>& timeline) {
+  auto span = std::ranges::find(timeline, repeat, &EstimatedSpan::repeat);
+  std::istringstream lines(listing);
+  std::string text = fmt::format("{:>10} {:>10} (ms, estimated)\n", "start", "end");
+  for (std::string line; std::getline(lines, line); ++span)
+    text += fmt::format("{:10.3f} {:10.3f}{}\n", 1000 * span->start, 1000 * span->end, line);
+  return text;
+}
+
+std::string list_programs(const Plan& plan, const std::optional<Estimate>& step) {
   std::string text;
   for (size_t rank = 0; rank < plan.devices.size(); ++rank) {
+    int index = 0;
     for (const Repeat& repeat : plan.devices[rank].step) {
+      const std::string listing = to_string(repeat.program);
       text += fmt::format("\nDevice {}: {}, {} time(s)\n{}", rank, repeat.program.name, repeat.times,
-                          to_string(repeat.program));
+                          step ? with_times(listing, index++, step->devices[rank].timeline) : listing);
     }
   }
   return text;
@@ -44,8 +61,14 @@ Answer plan_command(const Options& options, std::FILE* out) {
                     .fits = fullness(plan, setup.request.capacities) <= 1,
                     .layers = summarize_layers(plan)};
   if (!result.fits) result.shortage = explain_shortage(setup, plan);
-  if (options.toggle("programs")) result.programs = list_programs(plan);
-  return {plan_text(result), plan_json(result)};
+  std::optional<Estimate> step;
+  if (on_listed_cards(setup)) {
+    step = estimate(plan, listed_system(setup));
+    result.estimate = describe_estimate(setup, *step);
+  }
+  if (options.toggle("programs")) result.programs = list_programs(plan, step);
+  return {plan_text(result) + (result.estimate ? estimate_text(*result.estimate, result.fits) : ""),
+          plan_json(result)};
 }
 
 }  // namespace dpdemo

@@ -84,12 +84,12 @@ std::string notes_on_changes(const std::string& old_text, const std::string& new
 
 void write_config(const Setup& setup, const fs::path& folder, int64_t steps_done) {
   Options options = complete_options(setup);
-  for (const std::string name : {"model", "schedule", "data", "init"}) {
+  for (const std::string name : {"model", "schedule", "cards-file", "data", "init"}) {
     if (!options.has(name) || is_built_in(name, options.text(name))) continue;
     const fs::path source = options.text(name);
     // The small files are copied, so that the folder stands alone. They go one level down, out of our files'
     // way.
-    const bool small = name == "model" || name == "schedule";
+    const bool small = name != "data" && name != "init";
     const fs::path copy = fs::path(name) / source.filename();
     if (small) {
       make_folder(folder / name);

@@ -10,6 +10,7 @@
 #include "cli/config_file.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "estimate/cards_file.h"
 #include "links/cluster.h"
 
 namespace dpdemo {
@@ -60,6 +61,10 @@ Schedule read_schedule(const std::string& name) {
 
 }  // namespace
 
+std::vector<CardSpec> known_cards(const Options& options) {
+  return options.has("cards-file") ? read_cards_file(options.text("cards-file")) : all_cards();
+}
+
 Settings::Settings(const Options& options) : model(find_model(options.text("model", "cnn"))) {
   read_layout(options, read_devices(options));
   read_training(options);
@@ -87,10 +92,22 @@ int Settings::read_devices(const Options& options) {
   }
   for (const Options& item : per_device(options, "memory", devices))
     memory.push_back(item.bytes("memory").value_or(0));
-  for (const Options& item : per_device(options, "card", devices)) cards.push_back(item.text("card"));
+  const std::vector<CardSpec> known = known_cards(options);
+  for (const Options& item : per_device(options, "card", devices))
+    cards.push_back(find_card(item.text("card"), known));
 
-  device.route = choose<Route>(options, "link").value_or(Route::automatic);
+  const std::optional<Wiring> named = parse_wiring(options.text("link", "auto"));
+  if (!named) {
+    options.reject("link",
+                   fmt::format("'{}' is not one of auto, nvlink, pcie, host. An estimate also takes a slot, "
+                               "from pcie1x1 to pcie6x16.",
+                               options.text("link")));
+  }
+  wiring = *named;
+  device.route = wiring.slot ? Route::pcie : choose<Route>(options, "link").value_or(Route::automatic);
   link_speed = static_cast<double>(options.bytes("link-speed").value_or(0));
+  if (link_speed > 0 && wiring.kind == Wiring::Kind::automatic) wiring.kind = Wiring::Kind::host;
+  wiring.throttle = link_speed;
   if (link_speed > 0 || share_gpu) {
     if (device.route == Route::nvlink || device.route == Route::pcie) {
       options.reject("link", fmt::format("{} needs the host link. Leave out --link.",

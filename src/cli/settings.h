@@ -6,6 +6,7 @@
 
 #include "cli/options.h"
 #include "data/sampler.h"
+#include "estimate/card_system.h"
 #include "plan/request.h"
 #include "runtime/backend.h"
 #include "train/classifier.h"
@@ -19,6 +20,9 @@ inline constexpr int64_t largest_batch = 1 << 24;
 
 enum class Backend { cuda, cpu };
 
+// The built-in cards, and those of --cards-file.
+std::vector<CardSpec> known_cards(const Options& options);
+
 // The options, checked and with their defaults filled in. Those that are left empty depend on the hardware or
 // on the data.
 struct Settings {
@@ -30,7 +34,8 @@ struct Settings {
   bool share_gpu = false;
   std::vector<int> cores;
   std::vector<int64_t> memory;
-  std::vector<std::string> cards;
+  std::vector<CardSpec> cards;
+  Wiring wiring;  // of those cards, in an estimate
   DeviceOptions device;
   double link_speed = 0;
   int64_t workspace_bytes = 0;

@@ -130,6 +130,25 @@ int64_t fitting_micro_batch(const Setup& setup) {
   return divide_up(images, enough);
 }
 
+std::optional<Setup> accumulating(Setup setup) {
+  if (rough_fullness(setup.request) <= 1) return setup;
+  setup.request.layout.micro_batch = fitting_micro_batch(setup);
+  if (setup.request.layout.micro_batch == 0) return std::nullopt;
+  return setup;
+}
+
+std::optional<Setup> alone(const Setup& setup, int rank, int64_t batch) {
+  Setup solo = setup;
+  solo.hardware.devices = {setup.hardware.devices[rank]};
+  PlanRequest& request = solo.request;
+  request.layout = {
+      .batch = batch, .micro_batch = setup.request.layout.micro_batch, .recompute = request.layout.recompute};
+  request.capacities = {request.capacities[rank]};
+  request.speeds.clear();
+  request.evaluates = false;
+  return accumulating(std::move(solo));
+}
+
 std::string explain_shortage(const Setup& setup, const Plan& plan) {
   const Layout& layout = setup.request.layout;
   const int rank = fullest_device(plan, setup.request.capacities);

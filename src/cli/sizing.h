@@ -31,6 +31,13 @@ class Sizing {
 // The size of the fewest even micro-batches in which the setup's own batch fits, or 0 if none do.
 int64_t fitting_micro_batch(const Setup& setup);
 
+// The setup as it is, or with that micro-batch if it needs it. Nothing if not even one image at a time fits.
+std::optional<Setup> accumulating(Setup setup);
+
+// One of the setup's devices with the whole network and this batch, accumulating if it must. It is what a
+// speedup is set against.
+std::optional<Setup> alone(const Setup& setup, int rank, int64_t batch);
+
 // Says what a plan that does not fit needs, and which flags would make it fit. Each of those has been
 // planned.
 std::string explain_shortage(const Setup& setup, const Plan& plan);

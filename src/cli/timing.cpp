@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "cli/estimating.h"
 #include "cli/sizing.h"
 #include "core/error.h"
 #include "links/cluster.h"
@@ -24,21 +25,10 @@ struct SoloRun {
 // Times one of the setup's devices on the whole network, accumulating if it must. Gives nothing if not even
 // one image fits.
 std::optional<SoloRun> run_alone(const Setup& setup, int rank, int64_t batch) {
-  Setup solo = setup;
-  solo.hardware.devices = {setup.hardware.devices[rank]};
-  PlanRequest& request = solo.request;
-  request.layout = {
-      .batch = batch, .micro_batch = setup.request.layout.micro_batch, .recompute = request.layout.recompute};
-  request.capacities = {request.capacities[rank]};
-  request.speeds.clear();
-  request.evaluates = false;
-  if (rough_fullness(request) > 1) {
-    request.layout.micro_batch = fitting_micro_batch(solo);
-    if (request.layout.micro_batch == 0) return std::nullopt;
-  }
-
-  const Plan plan = make_plan(request);
-  Job job = solo.job(plan);
+  const std::optional<Setup> solo = alone(setup, rank, batch);
+  if (!solo) return std::nullopt;
+  const Plan plan = make_plan(solo->request);
+  Job job = solo->job(plan);
   job.steps = std::clamp<int64_t>(job.steps, 3, 1000);
   job.time_limit = timed_seconds;
   job.rate = 0;  // the same work, and it cannot diverge
@@ -49,7 +39,10 @@ std::optional<SoloRun> run_alone(const Setup& setup, int rank, int64_t batch) {
 std::vector<double> speeds_alone(const Setup& setup) {
   const Layout& layout = setup.request.layout;
   const auto speed_of = [&](int rank) {
-    return run_alone(setup, rank, divide_up(layout.batch, layout.devices())).value_or(SoloRun{}).images_per_second;
+    const int64_t batch = divide_up(layout.batch, layout.devices());
+    if (!on_listed_cards(setup)) return run_alone(setup, rank, batch).value_or(SoloRun{}).images_per_second;
+    const std::optional<Setup> solo = alone(setup, rank, batch);
+    return solo ? estimate(make_plan(solo->request), listed_system(*solo)).images_per_second : 0;
   };
   std::vector<double> speeds(layout.devices());
   if (Cluster* cluster = Cluster::current()) {
@@ -104,7 +97,8 @@ Speedup measure_speedup(const Setup& setup, double images_per_second, std::FILE*
   print(out, "Measuring one device alone, for the speedup.\n");
   try {
     const Cluster* cluster = Cluster::current();  // whose processes can reach no device but their own
-    const std::optional<SoloRun> solo = run_alone(setup, cluster != nullptr ? cluster->rank() : 0, layout.batch);
+    const std::optional<SoloRun> solo =
+        run_alone(setup, cluster != nullptr ? cluster->rank() : 0, layout.batch);
     if (!solo) return {.reason = "the network does not fit on one device"};
     return {images_per_second / solo->images_per_second, "", solo->images_per_second, solo->micro_batch};
   } catch (const Error& error) {
@@ -123,8 +117,13 @@ Setup with_shares(const Setup& setup, std::FILE* out) {
     if (std::ranges::count(measured, 0.0) == 0) {
       speeds = measured;
       if (Cluster::current() == nullptr || Cluster::current()->rank() == 0)
-      print(out, fmt::format("Each device alone (measured): {:.4g} images/s\n", fmt::join(speeds, " / ")));
+        print(out, fmt::format("Each device alone (measured): {:.4g} images/s\n", fmt::join(speeds, " / ")));
     }
+  }
+
+  if (on_listed_cards(setup) && std::ranges::count(speeds, speeds[0]) < std::ssize(speeds)) {
+    const std::vector<double> estimated = speeds_alone(setup);
+    if (std::ranges::count(estimated, 0.0) == 0) speeds = estimated;
   }
 
   std::vector<double> replica_speeds(layout.replicas);

@@ -12,8 +12,8 @@ namespace dpdemo {
 Speedup measure_speedup(const Setup& setup, double images_per_second, std::FILE* out);
 
 // Resolves --shares auto: parts of the batch in proportion to the devices' speeds, as far as their memory
-// allows. A run measures the speeds, and a study takes the nominal ones. Any other setup is returned as it
-// is.
+// allows. A run measures the speeds. A study estimates those of listed cards, and takes the nominal ones of
+// other devices. Any other setup is returned as it is.
 Setup with_shares(const Setup& setup, std::FILE* out);
 
 }  // namespace dpdemo

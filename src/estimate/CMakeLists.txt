@@ -1,8 +1,13 @@
-# The table is compiled in, so that the program works from any folder.
-set(cards_file ${PROJECT_SOURCE_DIR}/data/cards.csv)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${cards_file})
-file(READ ${cards_file} cards_csv)
-file(CONFIGURE OUTPUT cards_csv.inc CONTENT "R\"csv(@cards_csv@)csv\"\n" @ONLY)
+# The tables are compiled in, so that the program works from any folder.
+foreach(table calibration cards published_links published_runs)
+  set(file ${PROJECT_SOURCE_DIR}/data/${table}.csv)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} csv)
+  file(CONFIGURE OUTPUT ${table}_csv.inc CONTENT "R\"csv(@csv@)csv\"\n" @ONLY)
+endforeach()
 
-dpdemo_library(estimate SOURCES cards.cpp USES dpdemo_core)
+dpdemo_library(estimate
+  SOURCES card_system.cpp cards.cpp cards_file.cpp constants.cpp fit.cpp replay.cpp system.cpp table_row.cpp
+  USES dpdemo_core dpdemo_plan
+  PRIVATE dpdemo_toml)
 target_include_directories(dpdemo_estimate PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -24,6 +24,7 @@ struct CardSpec {
   int nominal_gib = 0;           // as sold
   bool memory_reported = false;  // if not, memory_bytes is 97% of the nominal size
   double memory_gb_per_second = 0;
+  int cuda_cores = 0;
   std::optional<int> multiprocessors;
 
   // Tensor cores, on dense matrices.
@@ -34,18 +35,26 @@ struct CardSpec {
 
   int pcie_generation = 0;
   std::optional<double> nvlink_gb_per_second;  // in one direction
+  int nvlink_cards = 0;  // how many it joins: 2 by a bridge, which is bought apart, or 8 on a board
 
   double watts = 0;
-  std::optional<double> launch_price_usd;
+  std::optional<double> price_usd;  // at launch, unless the user gave it
+  bool users_price = false;
 
   int64_t capacity_bytes() const { return memory_bytes - card_allowance_bytes; }
 };
+
+// What the driver is taken to report of a card for which no figure was found.
+int64_t assumed_memory(int nominal_gib);
+
+// A name without its case, spaces and hyphens.
+std::string card_key(std::string_view name);
 
 // The cards of data/cards.csv, oldest architecture first.
 const std::vector<CardSpec>& all_cards();
 
 // Ignores case, spaces and hyphens. A unique prefix is enough, and an exact name wins over a longer one.
 // Fails with Failure::input, listing the cards that might be meant.
-const CardSpec& find_card(std::string_view name);
+const CardSpec& find_card(std::string_view name, const std::vector<CardSpec>& cards = all_cards());
 
 }  // namespace dpdemo

@@ -1,68 +1,13 @@
 #include "report/json.h"
 
-#include <nlohmann/json.hpp>
+#include "report/json_parts.h"
 
 namespace dpdemo {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-constexpr int schema = 1;
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-// File names need not be valid UTF-8.
-std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
-
 Json bytes_json(const std::vector<NamedBytes>& kinds) {
   Json json = Json::object();
   for (const NamedBytes& kind : kinds) json[kind.name] = kind.bytes;
-  return json;
-}
-
-Json overview_json(const Overview& overview, const char* basis) {
-  Json json{{"schema", schema},
-            {"basis", basis},
-            {"backend", overview.backend},
-            {"emulated", overview.emulated},
-            {"shared", overview.shared},
-            {"mode", overview.mode},
-            {"gpus", overview.devices.size()},
-            {"stages", overview.stages},
-            {"model", overview.model},
-            {"data", overview.data},
-            {"precision", overview.precision},
-            {"batch", overview.batch},
-            {"parameters", overview.parameters}};
-  if (overview.frozen_parameters > 0) json["frozen_parameters"] = overview.frozen_parameters;
-  if (overview.generator_parameters > 0) {
-    json["generator_parameters"] = overview.generator_parameters;
-    json["discriminator_parameters"] = overview.discriminator_parameters;
-  }
-  if (overview.stages > 1) {
-    json["schedule"] = overview.schedule;
-    json["ideal_idle_share"] = overview.ideal_idle_share;
-  }
-  if (!overview.wiring.empty()) json["wiring"] = overview.wiring;
-  for (const DeviceSummary& device : overview.devices) {
-    json["devices"].push_back({{"name", device.name},
-                               {"capacity_bytes", device.capacity_bytes},
-                               {"capacity_source", device.capacity_source},
-                               {"planned_bytes", device.planned_bytes},
-                               {"bytes", bytes_json(device.bytes)},
-                               {"arena_bytes", device.arena_bytes},
-                               {"live_bytes", device.live_bytes},
-                               {"peak_at", device.peak_at},
-                               {"stage", device.stage},
-                               {"first_layer", device.first_layer},
-                               {"last_layer", device.last_layer},
-                               {"images", device.images},
-                               {"micro_batch", device.micro_batch},
-                               {"micro_batches", device.micro_batches}});
-  }
   return json;
 }
 
@@ -134,7 +79,77 @@ const char* name_of(Failure kind) {
   return "internal";
 }
 
+void add_estimate(Json& json, const SpeedEstimate& estimate) {
+  json["link"] = estimate.link;
+  json["step_seconds"] = estimate.step_seconds;
+  json["images_per_second"] = estimate.images_per_second;
+  json["speedup"] = or_null(estimate.speedup.value);
+  json["speedup_reason"] = estimate.speedup.value ? Json() : Json(estimate.speedup.reason);
+  json["baseline_images_per_second"] =
+      estimate.speedup.value ? Json(estimate.speedup.baseline_images_per_second) : Json();
+  json["steps"] = estimate.steps;
+  json["training_seconds"] = estimate.training_seconds();
+  json["calibration"] = calibration_note(estimate.error);
+  for (size_t rank = 0; rank < estimate.devices.size(); ++rank) {
+    const EstimatedSplit& split = estimate.devices[rank];
+    json["devices"][rank]["step_split"] = {
+        {"compute", split.compute}, {"link", split.link}, {"bubble", split.bubble}};
+  }
+}
+
 }  // namespace
+
+// File names need not be valid UTF-8.
+std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+
+Json overview_json(const Overview& overview, const char* basis) {
+  Json json{{"schema", json_schema},
+            {"basis", basis},
+            {"backend", overview.backend},
+            {"emulated", overview.emulated},
+            {"shared", overview.shared},
+            {"mode", overview.mode},
+            {"gpus", overview.devices.size()},
+            {"stages", overview.stages},
+            {"model", overview.model},
+            {"data", overview.data},
+            {"precision", overview.precision},
+            {"batch", overview.batch},
+            {"parameters", overview.parameters}};
+  if (overview.frozen_parameters > 0) json["frozen_parameters"] = overview.frozen_parameters;
+  if (overview.generator_parameters > 0) {
+    json["generator_parameters"] = overview.generator_parameters;
+    json["discriminator_parameters"] = overview.discriminator_parameters;
+  }
+  if (overview.stages > 1) {
+    json["schedule"] = overview.schedule;
+    json["ideal_idle_share"] = overview.ideal_idle_share;
+  }
+  if (!overview.wiring.empty()) json["wiring"] = overview.wiring;
+  for (const DeviceSummary& device : overview.devices) {
+    json["devices"].push_back({{"name", device.name},
+                               {"capacity_bytes", device.capacity_bytes},
+                               {"capacity_source", device.capacity_source},
+                               {"planned_bytes", device.planned_bytes},
+                               {"bytes", bytes_json(device.bytes)},
+                               {"arena_bytes", device.arena_bytes},
+                               {"live_bytes", device.live_bytes},
+                               {"peak_at", device.peak_at},
+                               {"stage", device.stage},
+                               {"first_layer", device.first_layer},
+                               {"last_layer", device.last_layer},
+                               {"images", device.images},
+                               {"micro_batch", device.micro_batch},
+                               {"micro_batches", device.micro_batches}});
+  }
+  return json;
+}
+
+Json calibration_note(const EstimateError& error) {
+  return {{"on", "published PyTorch runs of ResNet-50"},
+          {"median_error", error.median},
+          {"worst_error", error.worst}};
+}
 
 std::string train_json(const TrainResult& result) {
   Json json = overview_json(result.overview, "measured");
@@ -176,9 +191,10 @@ std::string train_json(const TrainResult& result) {
 }
 
 std::string plan_json(const PlanResult& result) {
-  Json json = overview_json(result.overview, "planned");
+  Json json = overview_json(result.overview, result.estimate ? "estimated" : "planned");
   json["fits"] = result.fits;
   if (!result.fits) json["shortage"] = result.shortage;
+  if (result.estimate) add_estimate(json, *result.estimate);
   for (const LayerSummary& layer : result.layers) {
     json["layers"].push_back({{"name", layer.name},
                               {"stage", layer.stage},
@@ -202,7 +218,7 @@ std::string ceilings_json(const std::vector<Ceiling>& ceilings) {
 }
 
 std::string error_json(const Error& error) {
-  return dump({{"schema", schema},
+  return dump({{"schema", json_schema},
                {"basis", error.kind() == Failure::memory ? "planned" : "measured"},
                {"error", {{"kind", name_of(error.kind())}, {"message", error.what()}}}});
 }

@@ -131,12 +131,38 @@ struct LayerSummary {
   double flops_per_image = 0;
 };
 
+// Of published runs, each estimated with its own card left out of the fit.
+struct EstimateError {
+  double median = 0;
+  double worst = 0;
+};
+
+// Shares of a step's time, adding up to 1.
+struct EstimatedSplit {
+  double compute = 0;
+  double link = 0;
+  double bubble = 0;  // waiting for other stages, or for a slower device
+};
+
+struct SpeedEstimate {
+  std::string link;
+  double step_seconds = 0;
+  double images_per_second = 0;
+  Speedup speedup;
+  int64_t steps = 0;
+  EstimateError error;
+  std::vector<EstimatedSplit> devices;
+
+  double training_seconds() const { return step_seconds * static_cast<double>(steps); }
+};
+
 struct PlanResult {
   Overview overview;
   bool fits = false;
   std::string shortage;  // if not: the error that `train` would give
   std::vector<LayerSummary> layers;
-  std::string programs;  // the instructions, if they were asked for
+  std::string programs;                   // the instructions, if they were asked for
+  std::optional<SpeedEstimate> estimate;  // for cards that --card names
 };
 
 struct MemoryPoint {

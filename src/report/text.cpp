@@ -21,20 +21,7 @@ std::string per_device(const Overview& overview, Describe describe) {
   return fmt::format("{}", fmt::join(values, " / "));
 }
 
-std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
-
-std::string rate_text(double images_per_second) {
-  return images_per_second < 100 ? fmt::format("{:.3g} images/s", images_per_second)
-                                 : format_count(std::llround(images_per_second)) + " images/s";
-}
-
-std::string devices_text(const Overview& overview) {
-  const std::string names = per_device(overview, [](const DeviceSummary& device) { return device.name; });
-  const bool alike = names == overview.devices[0].name;
-  return fmt::format(
-      "{}{}, {} mode{}", alike ? fmt::format("{} x ", overview.devices.size()) : "", names, overview.mode,
-      !overview.shared ? "" : (overview.backend == "cpu" ? ", on shared cores" : ", on a shared card"));
-}
+std::string rate_text(double images_per_second) { return format_figure(images_per_second) + " images/s"; }
 
 std::string batch_text(const Overview& overview) {
   std::string text = fmt::format(
@@ -142,6 +129,20 @@ std::string parameters_text(const Overview& overview) {
 }
 
 }  // namespace
+
+std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
+
+std::string format_figure(double value) {
+  return value < 100 ? fmt::format("{:.3g}", value) : format_count(std::llround(value));
+}
+
+std::string devices_text(const Overview& overview) {
+  const std::string names = per_device(overview, [](const DeviceSummary& device) { return device.name; });
+  const bool alike = names == overview.devices[0].name;
+  return fmt::format(
+      "{}{}, {} mode{}", alike ? fmt::format("{} x ", overview.devices.size()) : "", names, overview.mode,
+      !overview.shared ? "" : (overview.backend == "cpu" ? ", on shared cores" : ", on a shared card"));
+}
 
 std::string header_text(const Overview& overview, const std::vector<Row>& more) {
   std::string text =

@@ -1,1 +1,1 @@
-dpdemo_test(cards SOURCES cards_test.cpp USES dpdemo_estimate)
+dpdemo_test(estimate SOURCES cards_test.cpp replay_test.cpp USES dpdemo_estimate)

@@ -18,7 +18,7 @@ TEST(Cards, ReadsEveryColumn) {
   EXPECT_EQ(card.pcie_generation, 3);
   EXPECT_EQ(card.nvlink_gb_per_second, 50);
   EXPECT_EQ(card.watts, 250);
-  EXPECT_EQ(card.launch_price_usd, 999);
+  EXPECT_EQ(card.price_usd, 999);
   EXPECT_EQ(find_card("RTX A6000").tf32_tflops, 77.4);
 }
 

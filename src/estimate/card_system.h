@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "estimate/cards.h"
+#include "estimate/constants.h"
+#include "estimate/system.h"
+
+namespace dpdemo {
+
+struct PcieSlot {
+  int generation = 0;
+  int lanes = 16;
+};
+
+// How cards are joined: what --link and --link-speed say.
+struct Wiring {
+  enum class Kind { automatic, nvlink, pcie, host };
+  Kind kind = Kind::automatic;   // NVLink where the cards come with it, and PCIe otherwise
+  std::optional<PcieSlot> slot;  // otherwise the best that each card takes
+  double throttle = 0;           // of the host link, in bytes per second; 0 for none
+};
+
+// Reads "nvlink", "pcie4x8" and so on. Gives nothing for any other word.
+std::optional<Wiring> parse_wiring(std::string_view link);
+
+// The data sheet's rate for training in this precision, where sums are in fp32.
+double peak_tflops(const CardSpec& card, Precision precision);
+
+// One card for each rank. Fails with Failure::input if they cannot be joined that way.
+System card_system(const std::vector<CardSpec>& cards, Precision precision, const Wiring& wiring,
+                   const Constants& constants = calibrated());
+
+}  // namespace dpdemo

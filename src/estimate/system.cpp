@@ -1,0 +1,66 @@
+#include "estimate/system.h"
+
+#include <algorithm>
+
+#include "plan/cost.h"
+
+namespace dpdemo {
+namespace {
+
+// Masks do not count: they are a bit for each value.
+double values_moved(const Instruction& instruction) {
+  int64_t values = 0;
+  for_each_operand(instruction, [&](const View& view, bool /*written*/) {
+    if (view.dtype != DType::u8) values += view.elements();
+  });
+  return static_cast<double>(values);
+}
+
+// A product is shared out by its outputs. A filter's gradient has few, so its sum over the images is too.
+double occupancy(const Instruction& product, const Roofline& roofline) {
+  int64_t outputs = product.out[0].elements();
+  if (std::holds_alternative<op::ConvWeightGrad>(std::get<Op>(product.action)))
+    outputs = std::max(outputs, product.in[1].elements());
+  return std::min(1.0, static_cast<double>(outputs) / roofline.full_outputs);
+}
+
+// A ring passes every part on to each other member once, or twice to sum and then spread it.
+int hops(Collective::Kind kind, int members) {
+  return (kind == Collective::Kind::all_reduce ? 2 : 1) * (members - 1);
+}
+
+}  // namespace
+
+double seconds_for(const Instruction& instruction, const DeviceModel& device) {
+  if (std::holds_alternative<Mark>(instruction.action)) return 0;
+  const Work work = work_of(instruction);
+  if (std::holds_alternative<Transfer>(instruction.action))
+    return device.host.hop_seconds + work.bytes / device.host.bytes;
+
+  // The roofline: arithmetic and memory work at the same time, and the slower one decides.
+  const Roofline& roofline = device.roofline;
+  const double memory = work.bytes / roofline.bytes + values_moved(instruction) / roofline.values;
+  if (work.flops == 0) return roofline.launch_seconds + memory;
+  const double peak = instruction.in[0].dtype == DType::f32 ? roofline.fp32_flops : roofline.narrow_flops;
+  return roofline.launch_seconds + std::max(memory, work.flops / (peak * occupancy(instruction, roofline)));
+}
+
+double bytes_on_the_wire(Collective::Kind kind, double bytes, int members) {
+  if (kind == Collective::Kind::send || kind == Collective::Kind::receive) return bytes;
+  return hops(kind, members) * bytes / members;
+}
+
+double seconds_for(Collective::Kind kind, double bytes, const Group& members, const System& system) {
+  const std::optional<int> island = system.devices[members[0]].island;
+  const bool on_nvlink =
+      island && std::ranges::all_of(members, [&](int rank) { return system.devices[rank].island == island; });
+  Wire slowest;  // a ring is as fast as its slowest part
+  for (const int rank : members) {
+    const Wire& wire = on_nvlink ? system.devices[rank].nvlink : system.devices[rank].peers;
+    slowest = {std::min(slowest.bytes, wire.bytes), std::max(slowest.hop_seconds, wire.hop_seconds)};
+  }
+  const int count = static_cast<int>(members.size());
+  return hops(kind, count) * slowest.hop_seconds + bytes_on_the_wire(kind, bytes, count) / slowest.bytes;
+}
+
+}  // namespace dpdemo

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plan/program.h"
+
+// Devices and links as the estimate sees them: a few rates, and from those the time of any one instruction.
+// The rates are what can be attained, not a data sheet's. All are per second.
+namespace dpdemo {
+
+inline constexpr double unlimited = std::numeric_limits<double>::infinity();
+
+struct Roofline {
+  double fp32_flops = 0;    // of convolutions and matrix products on fp32 operands
+  double narrow_flops = 0;  // and on 16-bit ones
+  double bytes = 0;         // of memory
+  // Loading and storing a value keeps a multiprocessor busy, whatever its size. That is why 16 bits are not
+  // twice as fast, and why bandwidth alone does not make a fast card.
+  double values = unlimited;
+  double full_outputs = 1;    // a product with fewer outputs than this leaves part of the device idle
+  double launch_seconds = 0;  // for each instruction
+};
+
+// A device's end of a link.
+struct Wire {
+  double bytes = unlimited;  // in each direction
+  double hop_seconds = 0;    // for a message to reach the next device
+};
+
+struct DeviceModel {
+  Roofline roofline;
+  Wire host;    // to the host's memory, for samples
+  Wire peers;   // to any other device
+  Wire nvlink;  // to the others on its island
+  std::optional<int> island;
+  // A CPU device has no copy engine, so whatever it sends and receives is copied by the cores that compute.
+  double own_copy_bytes = unlimited;
+};
+
+struct System {
+  std::vector<DeviceModel> devices;  // by rank
+  // Devices that wait for each other go at the pace of the slowest, and even equal ones differ a little. Each
+  // doubling of their number stretches their work by this share.
+  double pace_loss = 0;
+  std::string link;  // in words
+};
+
+// For an operator, a transfer or a mark.
+double seconds_for(const Instruction& instruction, const DeviceModel& device);
+
+// The bytes that each of `members` devices sends, or receives, in a collective on a tensor of `bytes`.
+double bytes_on_the_wire(Collective::Kind kind, double bytes, int members);
+// From when the last of the `members` has arrived.
+double seconds_for(Collective::Kind kind, double bytes, const Group& members, const System& system);
+
+}  // namespace dpdemo

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "report/results.h"
+
+// Estimates of speed, and how they compare with published runs.
+namespace dpdemo {
+
+// For `plan`.
+std::string estimate_text(const SpeedEstimate& estimate, bool fits);
+// What every estimate for a listed card rests on.
+std::string caveat_text(const EstimateError& error);
+
+struct PublishedFit {
+  struct Constant {
+    std::string name;
+    double fitted = 0;
+    double built_in = 0;
+  };
+  struct Run {
+    std::string model;
+    std::string card;
+    std::string precision;
+    int gpus = 1;
+    std::string link;
+    double published = 0;  // images per second
+    double estimated = 0;
+    double published_speedup = 0;
+    double estimated_speedup = 0;
+  };
+
+  std::vector<Constant> constants;
+  std::vector<Run> left_out;      // each estimated by a fit that lacks its card
+  std::vector<Run> other_models;  // that no fit has seen
+};
+
+// |estimated / published - 1|, for each run.
+std::vector<double> errors_of(const std::vector<PublishedFit::Run>& runs);
+double median(std::vector<double> values);
+
+std::string calibration_text(const PublishedFit& calibration);
+std::string calibration_json(const PublishedFit& calibration);
+
+}  // namespace dpdemo
