@@ -109,7 +109,7 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
   const std::vector<std::string> after_dashes(dashes == words.end() ? dashes : dashes + 1, words.end());
   words.erase(dashes, words.end());
 
-  CLI::App app(description(), "dpdemo " + command.usage());
+  CLI::App app("", "dpdemo " + command.usage());
   app.set_version_flag("--version", "dpdemo " DPDEMO_VERSION);
   const CLI::Option* manual = app.add_flag("--man-page")->description("print the man page and exit");
   std::string shell;
@@ -125,6 +125,9 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
   try {
     std::ranges::reverse(words);  // as CLI11 wants them
     app.parse(words);
+  } catch (const CLI::CallForHelp&) {
+    print(stdout, description() + "\n" + app.help());  // CLI11 would reflow the description's columns
+    return std::nullopt;
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::nullopt;

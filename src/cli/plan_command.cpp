@@ -8,6 +8,7 @@
 #include "cli/estimating.h"
 #include "cli/sizing.h"
 #include "cli/timing.h"
+#include "core/error.h"
 #include "report/estimates.h"
 #include "report/json.h"
 #include "report/text.h"
@@ -63,8 +64,14 @@ Answer plan_command(const Options& options, std::FILE* out) {
   if (!result.fits) result.shortage = explain_shortage(setup, plan);
   std::optional<Estimate> step;
   if (on_listed_cards(setup)) {
-    step = estimate(plan, listed_system(setup));
-    result.estimate = describe_estimate(setup, *step);
+    try {
+      step = estimate(plan, listed_system(setup));
+      result.estimate = describe_estimate(setup, *step);
+    } catch (const Error& error) {
+      if (error.kind() != Failure::input) throw;
+      // The memory does not depend on the link or on the cards' rates, so it is still worth giving.
+      result.overview.notes.push_back(std::string("The speed cannot be estimated. ") + error.what());
+    }
   }
   if (options.toggle("programs")) result.programs = list_programs(plan, step);
   return {plan_text(result) + (result.estimate ? estimate_text(*result.estimate, result.fits) : ""),

@@ -69,6 +69,13 @@ TEST_F(Studies, ASlotIsOnlyForEstimates) {
   expect_refusal("plan --gpus 2 --card rtx3090 --link pcie3x7", "pcie1x1 to pcie6x16");
 }
 
+TEST_F(Studies, APlanGivesItsMemoryEvenWhereNoSpeedCanBeEstimated) {
+  const json plan = answer("plan --gpus 2 --card rtx3080 --link nvlink --data shapes");
+  EXPECT_EQ(plan["basis"], "planned");
+  EXPECT_EQ(plan["fits"], true);
+  EXPECT_FALSE(plan.contains("images_per_second"));
+}
+
 // The stored constants are what the fit gives now, so a change to the model or the planner needs a new one.
 TEST(SlowCalibration, MeetsItsTargetsWithTheStoredConstants) {
   const json result = run_dpdemo(Scratch(), "calibrate --json").json();
