@@ -14,7 +14,9 @@ struct GanSize {
   double width = 1;          // a factor on every other number of channels
   int channel_base = 32768;  // StyleGAN2's: 32768 for config-f, 16384 for config-e
 
-  int64_t widened(int64_t count) const { return std::max<int64_t>(1, std::llround(width * static_cast<double>(count))); }
+  int64_t widened(int64_t count) const {
+    return std::max<int64_t>(1, std::llround(width * static_cast<double>(count)));
+  }
 };
 
 // A generator maps latents [N,Z] to images [N,R,R,C] of about -1 to 1, and a discriminator maps images to

@@ -7,7 +7,13 @@ namespace dpdemo {
 namespace {
 
 Model stylegan2(std::string name, int channel_base, double r1_gamma) {
-  return {.name = std::move(name), .resolution = 1024, .default_batch = 32, .default_sgd_rate = 0.001, .family = Model::Family::stylegan2, .channel_base = channel_base, .r1_gamma = r1_gamma};
+  return {.name = std::move(name),
+          .resolution = 1024,
+          .default_batch = 32,
+          .default_sgd_rate = 0.001,
+          .family = Model::Family::stylegan2,
+          .channel_base = channel_base,
+          .r1_gamma = r1_gamma};
 }
 
 }  // namespace
@@ -19,7 +25,11 @@ const std::vector<Model>& built_in_models() {
       {.name = "resnet50", .network = resnet50},
       // The paper's rate: with no batch norm, it needs a lower one than the others.
       {.name = "vgg16", .network = vgg16, .default_batch = 32, .default_sgd_rate = 0.01},
-      {.name = "dcgan", .resolution = 64, .default_batch = 128, .default_sgd_rate = 0.001, .family = Model::Family::dcgan},
+      {.name = "dcgan",
+       .resolution = 64,
+       .default_batch = 128,
+       .default_sgd_rate = 0.001,
+       .family = Model::Family::dcgan},
       stylegan2("stylegan2-e", 16384, 100),
       stylegan2("stylegan2-f", 32768, 10),
   };

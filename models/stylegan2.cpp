@@ -1,8 +1,8 @@
 // Karras et al., "Analyzing and Improving the Image Quality of StyleGAN" (2020): the skip generator and the
 // residual discriminator of configurations e and f.
 //
-// Equalised learning rate: weights are stored with a variance of 1, and scaled by 1 / sqrt(fan-in) as they are
-// used. Adam's steps then have the same effect on every layer.
+// Equalised learning rate: weights are stored with a variance of 1, and scaled by 1 / sqrt(fan-in) as they
+// are used. Adam's steps then have the same effect on every layer.
 #include <fmt/core.h>
 
 #include <bit>
@@ -21,7 +21,9 @@ constexpr op::Leak leak{.slope = 0.2F, .gain = sqrt2};
 
 float inverse_root(int64_t count) { return 1 / std::sqrt(static_cast<float>(count)); }
 
-int64_t channels_at(int side, const GanSize& size) { return size.widened(std::min(size.channel_base / side, 512)); }
+int64_t channels_at(int side, const GanSize& size) {
+  return size.widened(std::min(size.channel_base / side, 512));
+}
 
 Scope block_at(const Scope& net, int side) { return net[fmt::format("b{}", side)]; }
 
@@ -76,7 +78,8 @@ Tensor styled_conv(const Scope& net, Tensor x, Tensor w, int64_t out, bool upsam
 Tensor to_rgb(const Scope& net, Tensor x, Tensor w, int64_t channels) {
   Graph& graph = *x.graph;
   open_layer(graph, net);
-  const Tensor weight = add_normal_filter(graph, net["weight"], {x.dtype(), {channels, 1, 1, x.channels()}}, 1);
+  const Tensor weight =
+      add_normal_filter(graph, net["weight"], {x.dtype(), {channels, 1, 1, x.channels()}}, 1);
   x = convolve(x * (style_for(net, w, x.channels()) * inverse_root(x.channels())), weight, {});
   return add_bias(x, add_vector(graph, net["bias"], channels));
 }
@@ -87,13 +90,16 @@ Tensor scaled_filter(const Scope& name, Tensor x, int64_t out, int64_t size, flo
   return add_normal_filter(*x.graph, name, {x.dtype(), {out, size, size, x.channels()}}, 1) * scale;
 }
 
-Tensor plain_conv(const Scope& net, Tensor x, int64_t out, int64_t size, const op::Slide& slide, float gain = 1) {
+Tensor plain_conv(const Scope& net, Tensor x, int64_t out, int64_t size, const op::Slide& slide,
+                  float gain = 1) {
   open_layer(*x.graph, net);
-  return convolve(x, scaled_filter(net["weight"], x, out, size, gain * inverse_root(size * size * x.channels())), slide);
+  return convolve(
+      x, scaled_filter(net["weight"], x, out, size, gain * inverse_root(size * size * x.channels())), slide);
 }
 
 Tensor activate(const Scope& net, Tensor x, float gain = 1) {
-  return leaky_relu(add_bias(x, add_vector(*x.graph, net["bias"], x.channels())), {leak.slope, leak.gain * gain});
+  return leaky_relu(add_bias(x, add_vector(*x.graph, net["bias"], x.channels())),
+                    {leak.slope, leak.gain * gain});
 }
 
 // Both paths are divided by sqrt(2), so that their sum keeps its variance.
@@ -125,7 +131,9 @@ Tensor minibatch_deviation(Tensor x) {
 
 int64_t stylegan2_latent_size(const GanSize& size) { return size.widened(512); }
 
-int stylegan2_style_count(const GanSize& size) { return 2 * std::countr_zero(static_cast<unsigned>(size.resolution)) - 2; }
+int stylegan2_style_count(const GanSize& size) {
+  return 2 * std::countr_zero(static_cast<unsigned>(size.resolution)) - 2;
+}
 
 std::vector<Tensor> stylegan2_mapping(const Scope& net, std::vector<Tensor> latents, DType type) {
   const int64_t features = latents[0].channels();
@@ -175,7 +183,8 @@ Tensor stylegan2_discriminator(const Scope& net, Tensor images, const GanSize& s
   open_layer(*x.graph, last["conv"]);
   const Tensor deviation = minibatch_deviation(x);
   x = convolve(x, scaled_filter(last["conv"]["weight"], x, channels, 3, scale), {.padding = 1});
-  x = x + convolve(deviation, scaled_filter(last["conv"]["deviation_weight"], deviation, channels, 3, scale), {.padding = 1});
+  x = x + convolve(deviation, scaled_filter(last["conv"]["deviation_weight"], deviation, channels, 3, scale),
+                   {.padding = 1});
   x = activate(last["conv"], x);
 
   open_layer(*x.graph, last["fc"]);

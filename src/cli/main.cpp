@@ -30,13 +30,15 @@ int answer(const Invocation& invocation, bool json) {
 
 // Under mpirun or srun, every process runs `work`. Whichever fails first, one of them shows that error.
 int in_a_cluster(double timeout_seconds, bool json, const std::function<int()>& work) {
-  Cluster& cluster = Cluster::join(timeout_seconds, [json](const Error& error) { report_failure(error, json); });
+  Cluster& cluster =
+      Cluster::join(timeout_seconds, [json](const Error& error) { report_failure(error, json); });
   int exit_code = 0;
   try {
     exit_code = work();
   } catch (...) {
     const Error error = current_error();
-    const std::string where = cluster.spans_machines() ? "on " + cluster.machines()[cluster.rank()] + ": " : "";
+    const std::string where =
+        cluster.spans_machines() ? "on " + cluster.machines()[cluster.rank()] + ": " : "";
     cluster.report({error.kind(), where + error.what()});
   }
   cluster.leave();

@@ -45,7 +45,9 @@ Tensor sum_of_squares(Tensor x, Shape shape, float scale) {
   return apply(*x.graph, op::SumProducts{scale}, {x.id, x.id}, {DType::f32, std::move(shape)});
 }
 
-Tensor power(Tensor x, float exponent, float epsilon) { return map(x, {.exponent = exponent, .shift = epsilon}); }
+Tensor power(Tensor x, float exponent, float epsilon) {
+  return map(x, {.exponent = exponent, .shift = epsilon});
+}
 Tensor tanh(Tensor x) { return map(x, {Function::tanh}); }
 Tensor softplus(Tensor x) { return map(x, {Function::softplus}); }
 Tensor above(Tensor x, float threshold) { return map(x, {.function = Function::step, .shift = -threshold}); }

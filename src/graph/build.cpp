@@ -32,13 +32,15 @@ Variable& variable_of(Tensor value) {
 }
 
 Tensor add_vector(Graph& graph, const Scope& name, int64_t size, float center, float spread) {
-  return add_variable(graph, {name.name(), Variable::Kind::vector, center, spread, {size}}, {DType::f32, {size}});
+  return add_variable(graph, {name.name(), Variable::Kind::vector, center, spread, {size}},
+                      {DType::f32, {size}});
 }
 
 Tensor add_normal_filter(Graph& graph, const Scope& name, TensorType type, float deviation) {
   Shape file_shape = type.shape;
   std::rotate(file_shape.begin() + 1, file_shape.end() - 1, file_shape.end());
-  return add_variable(graph, {.name = name.name(), .spread = deviation, .file_shape = file_shape, .normal = true},
+  return add_variable(graph,
+                      {.name = name.name(), .spread = deviation, .file_shape = file_shape, .normal = true},
                       std::move(type));
 }
 

@@ -35,7 +35,8 @@ void freeze(Graph& graph, const std::vector<std::string>& names) {
       }
     }
     if (!found) {
-      fail(Failure::input, "--freeze: '{}' names no weights of this network. `dpdemo plan` lists its layers.", name);
+      fail(Failure::input, "--freeze: '{}' names no weights of this network. `dpdemo plan` lists its layers.",
+           name);
     }
   }
   const auto learns = [](const Variable& v) { return v.is_parameter() && v.learner != Variable::frozen; };

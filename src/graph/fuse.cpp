@@ -14,7 +14,8 @@ bool absorb(Node& earlier, const Node& node, TensorId other) {
 
   if (is_relu && norm != nullptr && act->leak == op::Leak{}) {
     norm->relu = true;
-  } else if (is_relu && bias != nullptr && (!bias->relu || (bias->leak == op::Leak{} && act->leak == op::Leak{}))) {
+  } else if (is_relu && bias != nullptr &&
+             (!bias->relu || (bias->leak == op::Leak{} && act->leak == op::Leak{}))) {
     *bias = *act;
   } else if (is_add && norm != nullptr && !norm->relu && earlier.in[4] == no_tensor) {
     earlier.in[4] = other;

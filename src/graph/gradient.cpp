@@ -113,7 +113,8 @@ class Backward {
 
     const TensorId dx = like(x);
     const TensorId dresidual = norm.relu && wanted(residual) ? like(residual) : no_tensor;
-    emit(op::BatchNormGrad{norm.epsilon}, {dy, mask, frozen ? no_tensor : x, moments, gamma, frozen ? no_tensor : means}, {dx, dresidual});
+    emit(op::BatchNormGrad{norm.epsilon},
+         {dy, mask, frozen ? no_tensor : x, moments, gamma, frozen ? no_tensor : means}, {dx, dresidual});
     pass(x, dx);
     pass(residual, norm.relu ? dresidual : dy);
   }
@@ -166,7 +167,9 @@ class Backward {
       case Function::power:
         emit(op::Map{Function::power, map.exponent - 1, map.scale * map.exponent, map.shift}, {x}, {slope});
         break;
-      case Function::tanh: emit(op::MultiplyAdd{-1 / map.scale, map.scale}, {y, y, no_tensor}, {slope}); break;
+      case Function::tanh:
+        emit(op::MultiplyAdd{-1 / map.scale, map.scale}, {y, y, no_tensor}, {slope});
+        break;
       case Function::softplus: emit(op::Map{Function::sigmoid, 1, map.scale, map.shift}, {x}, {slope}); break;
       case Function::sigmoid: emit(op::MultiplyAdd{-1 / map.scale}, {y, y, y}, {slope}); break;
       case Function::step: return;
@@ -265,7 +268,8 @@ void differentiate(Graph& graph, int learner) {
       parameters.push_back({&graph, variable.value});
     }
   }
-  const std::vector<Tensor> changes = gradients({&graph, graph.result}, {&graph, graph.loss_scale}, parameters);
+  const std::vector<Tensor> changes =
+      gradients({&graph, graph.result}, {&graph, graph.loss_scale}, parameters);
   auto change = changes.begin();
   for (Variable& variable : graph.variables) {
     if (variable.learner == learner && variable.is_parameter()) variable.change = (change++)->id;

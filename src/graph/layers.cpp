@@ -20,7 +20,8 @@ float initial_spread(Init init, int64_t fan_in, int64_t fan_out) {
 TensorId add_filter(Graph& graph, const Scope& net, TensorType type, Shape file_shape, float spread) {
   open_layer(graph, net);
   return add_variable(graph, {net["weight"].name(), Variable::Kind::filter, 0, spread, std::move(file_shape)},
-                      std::move(type)).id;
+                      std::move(type))
+      .id;
 }
 
 Tensor add_bias(const Scope& net, Tensor x, Init init, float filter_spread) {

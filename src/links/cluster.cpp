@@ -29,8 +29,9 @@ std::optional<int> number_in(const char* variable) {
 
 Mpi& start_mpi() {
   const char* chosen = std::getenv("DPDEMO_MPI_MODULE");
-  const fs::path path =
-      chosen != nullptr ? fs::path(chosen) : fs::read_symlink("/proc/self/exe").parent_path() / "libdpdemo_mpi.so";
+  const fs::path path = chosen != nullptr
+                            ? fs::path(chosen)
+                            : fs::read_symlink("/proc/self/exe").parent_path() / "libdpdemo_mpi.so";
   if (!fs::exists(path)) {
     fail(Failure::device,
          "{} processes were started together, but the MPI module ({}) was not built. Install MPI (on Debian, "
@@ -41,14 +42,16 @@ Mpi& start_mpi() {
   void* entry = module != nullptr ? dlsym(module, "dpdemo_start_mpi") : nullptr;
   if (entry == nullptr) {
     fail(Failure::device,
-         "the MPI module cannot be loaded: {}. Install the MPI that dpdemo was built with, or add its folder to "
+         "the MPI module cannot be loaded: {}. Install the MPI that dpdemo was built with, or add its folder "
+         "to "
          "LD_LIBRARY_PATH.",
          dlerror());
   }
   Mpi& mpi = *reinterpret_cast<decltype(&dpdemo_start_mpi)>(entry)();
   if (mpi.size() != how_launched().processes) {
     fail(Failure::device,
-         "{} processes were started together, but MPI joins only {}. Use the mpirun of the MPI that dpdemo was "
+         "{} processes were started together, but MPI joins only {}. Use the mpirun of the MPI that dpdemo "
+         "was "
          "built with, or srun --mpi=pmix. {}",
          how_launched().processes, mpi.size(), separate_runs);
   }
@@ -57,7 +60,8 @@ Mpi& start_mpi() {
 
 std::string machine_name() {
   std::array<char, 256> name{};
-  if (gethostname(name.data(), name.size() - 1) != 0) fail(Failure::device, "could not read this machine's name");
+  if (gethostname(name.data(), name.size() - 1) != 0)
+    fail(Failure::device, "could not read this machine's name");
   return name.data();
 }
 
@@ -72,7 +76,8 @@ Launched how_launched() {
   for (const auto& [size, rank] : {std::pair{"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"},
                                    {"PMI_SIZE", "PMI_RANK"},
                                    {"SLURM_STEP_NUM_TASKS", "SLURM_PROCID"}}) {
-    if (const std::optional<int> processes = number_in(size)) return {*processes, number_in(rank).value_or(0)};
+    if (const std::optional<int> processes = number_in(size))
+      return {*processes, number_in(rank).value_or(0)};
   }
   return {};
 }

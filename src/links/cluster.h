@@ -21,8 +21,8 @@ Launched how_launched();
 // command, from the flags on, and they must all come to the same plan. None may fork ranks of its own.
 class Cluster {
  public:
-  // Starts MPI and the watch over the ranks (links/cluster_watch.h). `tell` shows the user the error that ends
-  // the run, in one process of all. Call it once.
+  // Starts MPI and the watch over the ranks (links/cluster_watch.h). `tell` shows the user the error that
+  // ends the run, in one process of all. Call it once.
   static Cluster& join(double timeout_seconds, const std::function<void(const Error&)>& tell);
   // Null unless this process has joined.
   static Cluster* current();

@@ -18,7 +18,8 @@ void check(int code, const char* call, int peer = -1) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   const bool known = MPI_Error_string(code, text.data(), &length) == MPI_SUCCESS;
-  fail(Failure::device, "{} failed{}: {}", call, peer < 0 ? "" : fmt::format(" on the link to device {}", peer),
+  fail(Failure::device, "{} failed{}: {}", call,
+       peer < 0 ? "" : fmt::format(" on the link to device {}", peer),
        known ? std::string(text.data(), length) : fmt::format("error {}", code));
 }
 

@@ -7,8 +7,8 @@
 
 namespace dpdemo {
 
-// All that we need of MPI: messages that never block. It lives in libdpdemo_mpi.so, which is loaded only under
-// mpirun or srun, so that dpdemo starts where there is no MPI. Any thread may call it. Errors are
+// All that we need of MPI: messages that never block. It lives in libdpdemo_mpi.so, which is loaded only
+// under mpirun or srun, so that dpdemo starts where there is no MPI. Any thread may call it. Errors are
 // Failure::device.
 class Mpi {
  public:

@@ -22,7 +22,8 @@ void Notices::broadcast(const Notice& notice) {
     // Vitals would pile up for a peer that takes none.
     if (peer == mpi_.rank() || (!all_sent_to(peer) && notice.kind == Notice::Kind::vitals)) continue;
     Parcel& parcel = outgoing_[peer].emplace_back(Parcel{notice});
-    parcel.request = mpi_.send(std::as_bytes(std::span(&parcel.notice, 1)).first(bytes), peer, Mpi::Tag::notice);
+    parcel.request =
+        mpi_.send(std::as_bytes(std::span(&parcel.notice, 1)).first(bytes), peer, Mpi::Tag::notice);
   }
 }
 

@@ -15,8 +15,8 @@ int stage_of(const Cuts& cuts, int layer) {
 Cuts named_cuts(const std::vector<std::string>& layers, const std::vector<std::string>& names) {
   Cuts cuts{0};
   for (const std::string& name : names) {
-    const auto found = std::ranges::find_if(
-        layers, [&](const std::string& layer) { return is_within(layer, name); });
+    const auto found =
+        std::ranges::find_if(layers, [&](const std::string& layer) { return is_within(layer, name); });
     if (found == layers.end()) {
       fail(Failure::input, "--split: the network has no layer '{}'. `dpdemo plan` lists its layers.", name);
     }

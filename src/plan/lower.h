@@ -20,10 +20,10 @@ struct Round {
 
   std::string name;
   std::vector<MicroBatch> micro_batches;
-  std::vector<Turn> timeline;  // of all stages
+  std::vector<Turn> timeline;    // of all stages
   const Phase* phase = nullptr;  // none for evaluation
-  bool opens = true;      // it overwrites the sums, where later rounds add to them
-  bool closes = true;     // it reduces the sums and updates the weights
+  bool opens = true;             // it overwrites the sums, where later rounds add to them
+  bool closes = true;            // it reduces the sums and updates the weights
 };
 
 // One device of the layout.

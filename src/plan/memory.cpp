@@ -35,7 +35,8 @@ std::vector<InPlace> in_place_pairs(const Op& op) {
   if (std::holds_alternative<op::MultiplyAdd>(op)) return {{0, 0}, {0, 2}};
   if (std::holds_alternative<op::BatchNormGrad>(op)) return {{0, 2}, {1, 0}};
   if (std::holds_alternative<op::BatchNorm>(op) || std::holds_alternative<op::BiasAct>(op) ||
-      std::holds_alternative<op::BiasActGrad>(op) || std::holds_alternative<op::Dropout>(op) || std::holds_alternative<op::Map>(op)) {
+      std::holds_alternative<op::BiasActGrad>(op) || std::holds_alternative<op::Dropout>(op) ||
+      std::holds_alternative<op::Map>(op)) {
     return {{0, 0}};
   }
   return {};

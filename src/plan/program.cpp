@@ -40,7 +40,8 @@ bool conflict(const Program& program, const Instruction& a, const Instruction& b
 std::string name_of(const Instruction& instruction) {
   if (const auto* op = std::get_if<Op>(&instruction.action)) return std::string(name_of(*op));
   if (const auto* transfer = std::get_if<Transfer>(&instruction.action)) {
-    constexpr std::array ports{"samples", "learning_rate", "constant", "loss", "gauge", "step_state", "result"};
+    constexpr std::array ports{"samples", "learning_rate", "constant", "loss",
+                               "gauge",   "step_state",    "result"};
     return fmt::format("{} {}", instruction.out.empty() ? "download" : "upload",
                        ports.at(static_cast<size_t>(transfer->port)));
   }

@@ -35,14 +35,14 @@ struct Layout {
 struct Learner {
   Op optimizer = op::Sgd{};
   double rate_factor = 1;  // on the run's learning rate
-  float averaging = 0;  // how far its averaged variables' averages move towards them in a step
+  float averaging = 0;     // how far its averaged variables' averages move towards them in a step
 };
 
 // One trip of the whole batch through a graph, for one learner's gradients.
 struct Phase {
   std::string name;  // empty where a step has no other
   int learner = 0;
-  int every = 1;  // it is part of the first step, and of every so many after it
+  int every = 1;        // it is part of the first step, and of every so many after it
   bool updates = true;  // otherwise the next phase adds its gradients to these, and updates for both
   bool reads_pixels = true;
 

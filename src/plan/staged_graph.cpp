@@ -4,7 +4,8 @@
 
 namespace dpdemo {
 
-StagedGraph::StagedGraph(Graph whole, const Cuts& cuts) : graph(std::move(whole)), readers_(graph.tensors.size()) {
+StagedGraph::StagedGraph(Graph whole, const Cuts& cuts)
+    : graph(std::move(whole)), readers_(graph.tensors.size()) {
   const int stages = static_cast<int>(cuts.size()) - 1;
   const auto place_in_trip = [&](const Node& node) {
     const int stage = stage_of(cuts, node.layer);
@@ -16,7 +17,8 @@ StagedGraph::StagedGraph(Graph whole, const Cuts& cuts) : graph(std::move(whole)
     for (TensorId in : node.in) {
       if (in == no_tensor) continue;
       if (!reads(stage, in)) readers_[in].push_back(stage);
-      if (writer[in] >= 0 && place_in_trip(graph.nodes[writer[in]]) > place_in_trip(node)) follows_schedule_ = false;
+      if (writer[in] >= 0 && place_in_trip(graph.nodes[writer[in]]) > place_in_trip(node))
+        follows_schedule_ = false;
     }
   }
 

@@ -20,11 +20,11 @@ struct Placement {
   using Pieces = std::vector<Piece>;  // one with all of them, unless the replicas are sharded
 
   Variable variable;
-  View value;                 // what the operators read
-  Pieces master;  // if that has 16 bits: the fp32 original
+  View value;                   // what the operators read
+  Pieces master;                // if that has 16 bits: the fp32 original
   std::vector<Pieces> moments;  // of a parameter's optimizer
-  View average;  // f32, if the variable is averaged
-  View sum;                   // where the step adds up the variable's changes; absent if it is frozen
+  View average;                 // f32, if the variable is averaged
+  View sum;                     // where the step adds up the variable's changes; absent if it is frozen
   int bucket = 0;
 };
 
@@ -68,22 +68,24 @@ struct LearnerState {
   View step_state;
 
   // One f32 field of the StepState.
-  View field(size_t offset) const { return {{DType::f32, {1}}, step_state.buffer, static_cast<int64_t>(offset)}; }
+  View field(size_t offset) const {
+    return {{DType::f32, {1}}, step_state.buffer, static_cast<int64_t>(offset)};
+  }
 };
 
 // A device's lasting memory.
 struct State {
   std::vector<Buffer> buffers;
   std::map<int, Placement> placements;  // by index in Graph::variables; only this stage's
-  std::vector<LearnerState> learners;  // all of them, also on a stage that has none of one's variables
+  std::vector<LearnerState> learners;   // all of them, also on a stage that has none of one's variables
   View workspace;
   Inbox inbox;
   View inbox_view;  // for training; absent on a stage that reads no part of a sample
 };
 
 // `graphs` are those of all phases, for the replica's largest micro-batch.
-State lay_out_state(const std::vector<const StagedGraph*>& graphs, const PlanRequest& request, const Cuts& cuts,
-                    int replica, int stage);
+State lay_out_state(const std::vector<const StagedGraph*>& graphs, const PlanRequest& request,
+                    const Cuts& cuts, int replica, int stage);
 
 // How many values the optimizer keeps for each parameter.
 int moment_count(const Op& optimizer);

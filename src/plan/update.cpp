@@ -16,7 +16,8 @@ void write_overflow_check(ProgramWriter& writer, const Seat& seat, const Learner
   for (const UpdatePart& part : state.parts)
     writer.compute(op::CheckFinite{}, {part.gradients}, {state.step_state});
   if (state.running) writer.compute(op::CheckFinite{}, {state.running_sum}, {state.step_state});
-  for (const Placement* statistic : statistics) writer.compute(op::CheckFinite{}, {statistic->sum}, {state.step_state});
+  for (const Placement* statistic : statistics)
+    writer.compute(op::CheckFinite{}, {statistic->sum}, {state.step_state});
   if (layout.stages > 1 || (layout.sharded && layout.replicas > 1)) {
     Group everyone(layout.devices());
     std::iota(everyone.begin(), everyone.end(), 0);
@@ -33,7 +34,8 @@ void write_update(ProgramWriter& writer, const Seat& seat, const Phase& phase, c
   std::vector<const Placement*> statistics;  // that this phase measures
   for (const auto& [index, placement] : seat.state.placements) {
     const Variable& variable = graph.variables[index];
-    if (variable.kind == Variable::Kind::statistic && variable.change != no_tensor) statistics.push_back(&placement);
+    if (variable.kind == Variable::Kind::statistic && variable.change != no_tensor)
+      statistics.push_back(&placement);
   }
 
   writer.set_layer(-1, false);
@@ -59,7 +61,8 @@ void write_update(ProgramWriter& writer, const Seat& seat, const Phase& phase, c
     writer.compute(statistic->variable.follow, {statistic->sum, state.step_state}, {statistic->value});
   }
   for (const LearnerState::Average& pair : state.averages) {
-    if (phase.every == 1) writer.compute(op::MoveAverage{learner.averaging}, {pair.target, state.step_state}, {pair.average});
+    if (phase.every == 1)
+      writer.compute(op::MoveAverage{learner.averaging}, {pair.target, state.step_state}, {pair.average});
   }
 
   if (seat.stage == request.layout.stages - 1) writer.download(Port::loss, state.loss);

@@ -8,8 +8,10 @@ namespace dpdemo {
 
 Graph Classifier::operator()(const Workload& workload) const {
   Graph graph = with_inputs(workload, shape);
-  const Tensor logits = model.network(Scope(), input_images(graph, normalization, activation_type(precision)), classes);
-  graph.result = (workload.training ? cross_entropy(logits, {&graph, graph.labels}) : cast(logits, DType::f32)).id;
+  const Tensor logits =
+      model.network(Scope(), input_images(graph, normalization, activation_type(precision)), classes);
+  graph.result =
+      (workload.training ? cross_entropy(logits, {&graph, graph.labels}) : cast(logits, DType::f32)).id;
 
   freeze(graph, frozen);
   fuse(graph);

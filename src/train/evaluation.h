@@ -2,7 +2,8 @@
 
 #include "train/job.h"
 
-// What a run does with its `evaluate` program, between steps. All ranks call these together, with idle devices.
+// What a run does with its `evaluate` program, between steps. All ranks call these together, with idle
+// devices.
 namespace dpdemo {
 
 // Counts a classifier's right answers on the test set. Every rank gets the total.

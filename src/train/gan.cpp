@@ -10,7 +10,8 @@
 namespace dpdemo {
 namespace {
 
-// What a phase computes the gradient of. Fakes and reals are apart, so only one's activations are held at a time.
+// What a phase computes the gradient of. Fakes and reals are apart, so only one's activations are held at a
+// time.
 enum class Loss { generator, path_length, fakes, reals, r1 };
 
 // Lazy regularisation: a penalty is computed once in so many steps, and counts so many times over.
@@ -31,7 +32,9 @@ std::vector<Loss> losses_of(const Gan& gan) {
 class GanWriter {
  public:
   GanWriter(const Gan& gan, const Workload& workload)
-      : gan_(gan), type_(activation_type(gan.precision)), graph_(with_inputs(workload, {gan.size.resolution, gan.size.resolution, gan.size.channels})) {}
+      : gan_(gan),
+        type_(activation_type(gan.precision)),
+        graph_(with_inputs(workload, {gan.size.resolution, gan.size.resolution, gan.size.channels})) {}
 
   Graph sampler() && {
     Tensor images = generate(graph_.workload.images);
@@ -48,7 +51,8 @@ class GanWriter {
     const int64_t images = graph_.workload.images;
     const Tensor fakes = generate(loss == Loss::path_length ? std::max<int64_t>(1, images / 2) : images);
     Tensor mean_length;
-    if (gan_.styled) mean_length = add_statistic(graph_, generator_["mean_path_length"], 1, op::MoveAverage{0.01F});
+    if (gan_.styled)
+      mean_length = add_statistic(graph_, generator_["mean_path_length"], 1, op::MoveAverage{0.01F});
 
     graph_.pen.learner = discriminator_learner;
     open_layer(graph_, discriminator_["input"]);
@@ -82,7 +86,8 @@ class GanWriter {
  private:
   // This micro-batch's part of the mean of x [n,C] over the whole batch.
   Tensor batch_mean(Tensor x, float weight = 1) const {
-    const double share = static_cast<double>(graph_.workload.images) / static_cast<double>(graph_.workload.batch);
+    const double share =
+        static_cast<double>(graph_.workload.images) / static_cast<double>(graph_.workload.batch);
     return sum(x, {x.channels()}, weight * static_cast<float>(share / static_cast<double>(x.images())));
   }
 
@@ -119,7 +124,8 @@ class GanWriter {
     return fakes;
   }
 
-  // Most images switch from one w to another at a random depth, so neighbouring styles learn to be independent.
+  // Most images switch from one w to another at a random depth, so neighbouring styles learn to be
+  // independent.
   void mix_styles(Tensor first, Tensor second) {
     const int count = stylegan2_style_count(gan_.size);
     const Tensor draw = random_uniform(graph_, {DType::f32, {first.images(), 1}});
@@ -131,10 +137,13 @@ class GanWriter {
   }
 
   Tensor discriminate(Tensor x) {
-    const auto step = static_cast<float>(static_cast<double>(graph_.workload.batch) / gan_.options.ada_images);
-    probability_ = add_statistic(graph_, discriminator_["augmentation"], 1, op::AdaptProbability{ada_target, step});
+    const auto step =
+        static_cast<float>(static_cast<double>(graph_.workload.batch) / gan_.options.ada_images);
+    probability_ =
+        add_statistic(graph_, discriminator_["augmentation"], 1, op::AdaptProbability{ada_target, step});
     if (gan_.options.ada) x = augment(x, probability_);
-    return cast((gan_.styled ? stylegan2_discriminator : dcgan_discriminator)(discriminator_, x, gan_.size), DType::f32);
+    return cast((gan_.styled ? stylegan2_discriminator : dcgan_discriminator)(discriminator_, x, gan_.size),
+                DType::f32);
   }
 
   // A discriminator that is sure of every real image has begun to learn them by heart. The measure is summed
@@ -152,7 +161,8 @@ class GanWriter {
   Tensor path_length_penalty(Tensor fakes, Tensor mean_length) {
     const int64_t images = fakes.images();
     graph_.pen.layer = variable_of(mean_length).layer;
-    const Tensor direction = random_normal(graph_, fakes.type()) * (1 / static_cast<float>(gan_.size.resolution));
+    const Tensor direction =
+        random_normal(graph_, fakes.type()) * (1 / static_cast<float>(gan_.size.resolution));
     const std::vector<Tensor> slopes = gradients(fakes, direction, styles_);
 
     graph_.pen.layer = variable_of(mean_length).layer;
@@ -169,7 +179,8 @@ class GanWriter {
   // The discriminator should be flat around the real images.
   Tensor r1_penalty(Tensor reals, Tensor logits) {
     const Tensor gradient = gradients(logits, constant(graph_, logits.type(), 1), {reals})[0];
-    return batch_mean(sum_of_squares(gradient, {reals.images(), 1}), static_cast<float>(gan_.options.r1_gamma / 2 * r1_interval));
+    return batch_mean(sum_of_squares(gradient, {reals.images(), 1}),
+                      static_cast<float>(gan_.options.r1_gamma / 2 * r1_interval));
   }
 
   const Gan& gan_;
@@ -181,8 +192,8 @@ class GanWriter {
   Tensor mean_w_, w_share_, probability_;
 };
 
-// With a penalty's updates on top, an optimizer takes interval + 1 steps where it would take interval. Its rate
-// and its memory are scaled to make up for that (the paper's appendix B).
+// With a penalty's updates on top, an optimizer takes interval + 1 steps where it would take interval. Its
+// rate and its memory are scaled to make up for that (the paper's appendix B).
 Learner lazily(Op optimizer, int interval) {
   const double ratio = interval / (interval + 1.0);
   if (auto* adam = std::get_if<op::Adam>(&optimizer)) {
@@ -202,18 +213,24 @@ Gan::Gan(const Model& model, int resolution, int channels, const GanOptions& cho
 std::vector<Learner> Gan::learners(const Op& optimizer, int64_t batch) const {
   if (!styled) return {{optimizer}, {optimizer}};
   std::vector<Learner> both{lazily(optimizer, path_length_interval), lazily(optimizer, r1_interval)};
-  both[generator_learner].averaging = static_cast<float>(1 - std::exp2(-static_cast<double>(batch) / options.average_images));
+  both[generator_learner].averaging =
+      static_cast<float>(1 - std::exp2(-static_cast<double>(batch) / options.average_images));
   return both;
 }
 
 std::vector<Phase> Gan::phases() const {
   // In the order of Loss.
-  const std::vector<Phase> all{
-      {.name = "generator", .learner = generator_learner, .reads_pixels = false},
-      {.name = "path_length", .learner = generator_learner, .every = path_length_interval, .reads_pixels = false},
-      {.name = "discriminator_on_fakes", .learner = discriminator_learner, .updates = false, .reads_pixels = false},
-      {.name = "discriminator", .learner = discriminator_learner},
-      {.name = "r1", .learner = discriminator_learner, .every = r1_interval}};
+  const std::vector<Phase> all{{.name = "generator", .learner = generator_learner, .reads_pixels = false},
+                               {.name = "path_length",
+                                .learner = generator_learner,
+                                .every = path_length_interval,
+                                .reads_pixels = false},
+                               {.name = "discriminator_on_fakes",
+                                .learner = discriminator_learner,
+                                .updates = false,
+                                .reads_pixels = false},
+                               {.name = "discriminator", .learner = discriminator_learner},
+                               {.name = "r1", .learner = discriminator_learner, .every = r1_interval}};
   std::vector<Phase> own;
   for (Loss loss : losses_of(*this)) own.push_back(all[static_cast<size_t>(loss)]);
   return own;
@@ -221,7 +238,8 @@ std::vector<Phase> Gan::phases() const {
 
 Graph Gan::operator()(const Workload& workload) const {
   GanWriter writer(*this, workload);
-  return workload.training ? std::move(writer).phase(losses_of(*this).at(workload.phase)) : std::move(writer).sampler();
+  return workload.training ? std::move(writer).phase(losses_of(*this).at(workload.phase))
+                           : std::move(writer).sampler();
 }
 
 }  // namespace dpdemo

@@ -14,7 +14,8 @@ op::DecodeImages decoder(Normalization normalization, int64_t channels) {
 
   if (channels != 3) {
     fail(Failure::input,
-         "--normalize imagenet is for colour images, and these have {} channel(s). Add --channels 3, or use --normalize unit.",
+         "--normalize imagenet is for colour images, and these have {} channel(s). Add --channels 3, or use "
+         "--normalize unit.",
          channels);
   }
   constexpr std::array mean{0.485F, 0.456F, 0.406F};

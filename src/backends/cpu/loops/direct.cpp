@@ -91,13 +91,13 @@ void convolve(const Layer& layer, const Run& rows, const Run& columns, const flo
       const int64_t to_row = image * layer.out.height + rows.first_output + row * layer.output_step;
       const int64_t to = to_row * layer.out.width + columns.first_output + column * layer.output_step;
       if (++column == columns.outputs) {
-column = 0;
-++row;
-}
+        column = 0;
+        ++row;
+      }
       if (row == rows.outputs) {
-row = 0;
-++image;
-}
+        row = 0;
+        ++image;
+      }
       return Pixel{in + from * layer.in.channels, out + to * layer.out.channels};
     };
 
