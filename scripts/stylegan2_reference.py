@@ -116,7 +116,9 @@ def upsample(x: Tensor) -> Tensor:
 
 def modulated_conv(p: Weights, name: str, x: Tensor, w: Tensor) -> Tensor:
     up, weight = name.endswith("conv0"), p[f"{name}.weight"]
-    weight = equalised(weight.transpose(0, 1) if up else weight)  # a transposed convolution's is [in, out, ...]
+    weight = equalised(
+        weight.transpose(0, 1) if up else weight
+    )  # a transposed convolution's is [in, out, ...]
     results = []
     for image, style in zip(x.split(1), dense(p, f"{name}.affine", w), strict=True):
         own = weight * style[None, :, None, None]  # equation 1
@@ -168,7 +170,9 @@ def discriminate(p: Weights, x: Tensor) -> Tensor:
         y = activate(conv(f"b{side}.conv0", x, padding=1))
         y = activate(conv(f"b{side}.conv1", blur(y, 2, 2), stride=2))
         x = (y + conv(f"b{side}.skip", blur(x, 1, 1), stride=2)) / math.sqrt(2)
-    deviations = [torch.sqrt(group.var(0, correction=0) + 1e-8).mean().expand(4, 1, 4, 4) for group in x.split(4)]
+    deviations = [
+        torch.sqrt(group.var(0, correction=0) + 1e-8).mean().expand(4, 1, 4, 4) for group in x.split(4)
+    ]
     x = activate(conv("b4.conv", torch.cat([x, torch.cat(deviations)], 1), padding=1))
     return dense(p, "discriminator.b4.out", activate(dense(p, "discriminator.b4.fc", x.flatten(1))))
 
@@ -276,7 +280,9 @@ def main() -> int:
     stored = json.loads(RECORD.read_text())
     for part, tensors in found.items():
         for name, pair in tensors.items():
-            np.testing.assert_allclose(stored[part][name], pair, atol=1e-6 * pair[0], err_msg=f"{part}: {name}")
+            np.testing.assert_allclose(
+                stored[part][name], pair, atol=1e-6 * pair[0], err_msg=f"{part}: {name}"
+            )
     print(f"PyTorch {torch.__version__} gives the StyleGAN2 record that the tests hold.")
     return 0
 
