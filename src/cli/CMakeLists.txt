@@ -8,17 +8,14 @@ dpdemo_library(doctor
   PRIVATE dpdemo_check nlohmann_json::nlohmann_json)
 
 add_executable(dpdemo
-  command_line.cpp config_file.cpp doctor_command.cpp flags.cpp hardware.cpp main.cpp oom_command.cpp options.cpp
-  plan_command.cpp run_folder.cpp settings.cpp setup.cpp sizing.cpp timing.cpp train_command.cpp)
-target_sources(dpdemo PRIVATE agreement.cpp completion.cpp gpu_hardware.cpp machine.cpp man_page.cpp shipped.cpp)
-target_sources(dpdemo PRIVATE bench_command.cpp ceilings.cpp profile.cpp)
-target_sources(dpdemo PRIVATE display.cpp folder_lock.cpp resume.cpp)
-target_sources(dpdemo PRIVATE eval_command.cpp generate_command.cpp inference_setup.cpp predict_command.cpp
-                              int8_calibration.cpp saved_run.cpp)
+  agreement.cpp bench_command.cpp calibrate_command.cpp cards_command.cpp ceilings.cpp command_line.cpp
+  comparison.cpp completion.cpp config_file.cpp display.cpp doctor_command.cpp estimating.cpp eval_command.cpp
+  flags.cpp folder_lock.cpp generate_command.cpp gpu_hardware.cpp hardware.cpp inference_setup.cpp
+  int8_calibration.cpp losses.cpp machine.cpp main.cpp man_page.cpp oom_command.cpp options.cpp
+  plan_command.cpp predict_command.cpp profile.cpp resume.cpp run_folder.cpp saved_run.cpp scale_command.cpp
+  settings.cpp setup.cpp shipped.cpp sizing.cpp sweep_command.cpp timing.cpp train_command.cpp workers.cpp)
 file(RELATIVE_PATH data ${CMAKE_INSTALL_FULL_LIBEXECDIR}/dpdemo ${CMAKE_INSTALL_FULL_DATADIR}/dpdemo)
 set_source_files_properties(shipped.cpp PROPERTIES COMPILE_DEFINITIONS DPDEMO_DATA_FROM_PROGRAM="${data}")
-target_sources(dpdemo PRIVATE calibrate_command.cpp cards_command.cpp comparison.cpp estimating.cpp losses.cpp
-                              scale_command.cpp sweep_command.cpp workers.cpp)
 dpdemo_configure(dpdemo)
 target_compile_definitions(dpdemo PRIVATE DPDEMO_VERSION="${PROJECT_VERSION}")
 target_compile_options(dpdemo PRIVATE -O1) # none of this is in a loop that matters, and it compiles sooner
