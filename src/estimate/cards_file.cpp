@@ -38,7 +38,7 @@ std::string read_name(const TomlReader& entry) {
 
 void read_figures(const TomlReader& entry, CardSpec& card) {
   const auto set = [](auto& field, const auto& value) {
-    if (value) field = *value;
+    if (value) field = *value;  // NOLINT(bugprone-optional-value-conversion): only some fields are optional
   };
   if (const std::optional<int> gib = entry.integer("memory_gib", 2, 4096)) {
     card.nominal_gib = *gib;

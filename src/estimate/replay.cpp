@@ -188,6 +188,7 @@ Estimate play(const Plan& plan, const System& system, const std::vector<Prices>&
   result.devices.resize(count);
   for (const auto& [due, share] : kinds_of_step(plan.phases)) {
     std::vector<Player> players;
+    players.reserve(count);
     for (size_t rank = 0; rank < count; ++rank)
       players.emplace_back(plan.devices[rank], prices[rank], stretch, free_links);
     const bool recorded = !free_links && std::ranges::count(due, false) == 0;
@@ -210,6 +211,7 @@ Estimate estimate(const Plan& plan, const System& system) {
   expect(system.devices.size() == plan.devices.size() && !plan.phases.empty(),
          "an estimate has a device for each rank, and a step to play");
   std::vector<Prices> prices;
+  prices.reserve(plan.devices.size());
   for (int rank = 0; rank < std::ssize(plan.devices); ++rank)
     prices.push_back(price(plan.devices[rank], rank, system));
 

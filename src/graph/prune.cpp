@@ -14,14 +14,13 @@ void prune(Graph& graph) {
   std::ranges::for_each(graph.taps, need);
   for (const Variable& variable : graph.variables) need(variable.change);
 
-  std::vector<Node> kept;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->out, [&](TensorId out) { return out != no_tensor && needed[out]; }))
-      continue;
-    std::ranges::for_each(node->in, need);
-    kept.push_back(std::move(*node));
+  const auto is_needed = [&](const Node& node) {
+    return std::ranges::any_of(node.out, [&](TensorId out) { return out != no_tensor && needed[out]; });
+  };
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    if (is_needed(graph.nodes[index])) std::ranges::for_each(graph.nodes[index].in, need);
   }
-  graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+  std::erase_if(graph.nodes, [&](const Node& node) { return !is_needed(node); });
 }
 
 }  // namespace dpdemo

@@ -43,7 +43,7 @@ Channels::Channels(int ranks) : ranks_(ranks), queues_(static_cast<size_t>(ranks
   }
 }
 
-void Channels::swap(const Swap& swap, const Use& use) {
+void Channels::exchange(const Swap& swap, const Use& use) {
   if (!swap.outgoing.empty()) {
     Queue& out = queue(swap.rank, swap.to);
     acquire(out.free_slots);

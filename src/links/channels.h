@@ -18,7 +18,7 @@ class Channels final : public Transport {
 
   int ranks() const override { return ranks_; }
   int64_t chunk_bytes() const override { return slot_bytes; }
-  void swap(const Swap& swap, const Use& use) override;
+  void exchange(const Swap& swap, const Use& use) override;
 
  private:
   static constexpr int64_t slot_bytes = 256 * KiB;

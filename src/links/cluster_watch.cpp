@@ -117,9 +117,10 @@ void ClusterWatch::read_notices() {
 void ClusterWatch::end(const Error& error) {
   const auto wait = [&](double seconds, const std::function<bool()>& done) {
     WatchClock clock;
-    for (double waited = 0; waited < seconds && !done(); waited += clock.seconds_since_last_turn()) {
+    while (seconds > 0 && !done()) {
       std::this_thread::sleep_for(tick);
       try_to([&] { read_notices(); });
+      seconds -= clock.seconds_since_last_turn();
     }
   };
   own_pulse->abandoned = true;

@@ -75,7 +75,7 @@ void HostLink::exchange(std::span<const std::byte> outgoing, int to, std::span<s
     const std::span in = piece(incoming, chunk, size);
     if (speed_ > 0)
       std::this_thread::sleep_for(std::chrono::duration<double>(static_cast<double>(out.size()) / speed_));
-    transport_.swap({rank_, to, out, from, std::ssize(in)}, [&](const std::byte* arrived) {
+    transport_.exchange({rank_, to, out, from, std::ssize(in)}, [&](const std::byte* arrived) {
       if (arrival == Arrival::add) {
         add_floats(in, arrived);
       } else {

@@ -26,7 +26,7 @@ void wait_for(Mpi::Request& request) {
 
 // Both messages start before either is awaited. MPI need not buffer a send, so a ring in which everyone
 // waited for theirs first would never move.
-void MpiTransport::swap(const Swap& swap, const Use& use) {
+void MpiTransport::exchange(const Swap& swap, const Use& use) {
   fail_if_abandoned();
   std::unique_ptr<Mpi::Request> receiving;
   if (swap.incoming_bytes > 0) receiving = mpi_.receive(incoming_, swap.from, Mpi::Tag::data);

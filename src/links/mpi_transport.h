@@ -16,7 +16,7 @@ class MpiTransport final : public Transport {
 
   int ranks() const override { return mpi_.size(); }
   int64_t chunk_bytes() const override { return MiB; }
-  void swap(const Swap& swap, const Use& use) override;
+  void exchange(const Swap& swap, const Use& use) override;
 
  private:
   Mpi& mpi_;

@@ -29,7 +29,7 @@ class Transport {
   virtual int64_t chunk_bytes() const = 0;  // the most that a swap takes each way
 
   // Sends one chunk, and lends `use` the one that arrives. It waits until it can, or the run is abandoned.
-  virtual void swap(const Swap& swap, const Use& use) = 0;
+  virtual void exchange(const Swap& swap, const Use& use) = 0;
 
  protected:
   static void check_size(const Swap& swap, int64_t arrived_bytes) {

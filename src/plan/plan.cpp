@@ -105,6 +105,7 @@ class Planner {
 
   std::vector<const StagedGraph*> all_phases(const Shard& shard) {
     std::vector<const StagedGraph*> graphs;
+    graphs.reserve(request_.phases.size());
     for (int phase = 0; phase < std::ssize(request_.phases); ++phase)
       graphs.push_back(&staged(shard.largest(), phase));
     if (graphs.empty()) graphs.push_back(&staged(shard.largest(), evaluation));

@@ -18,6 +18,7 @@ std::string three_digits(double value) {
 
 std::string device_text(const DeviceCeilings& device, size_t index, const char* basis) {
   std::vector<Row> rows;
+  rows.reserve(device.matrix.size());
   for (const MatrixRate& rate : device.matrix) {
     rows.push_back({"matrix product, " + rate.precision, format_rate(rate.flops_per_second, "FLOP/s"),
                     fmt::format("{0} x {0} x {0}", device.matrix_side)});
@@ -66,7 +67,8 @@ std::string format_rate(double rate, const char* unit) {
   if (!(rate > 0)) return "-";
   if (rate < 999.5) return fmt::format("{:.0f} {}", rate, unit);
   const char* prefix = "kMGTP";
-  for (rate /= 1000; rate >= 999.5 && prefix[1] != '\0'; rate /= 1000) ++prefix;
+  rate /= 1000;
+  for (; rate >= 999.5 && prefix[1] != '\0'; ++prefix) rate /= 1000;
   return fmt::format("{} {}{}", three_digits(rate), *prefix, unit);
 }
 

@@ -174,6 +174,7 @@ std::string summary_text(const TrainResult& result) {
   }
   rows.push_back({"loss", fmt::format("{:.4f} at step {}", result.loss, format_count(result.steps))});
   std::vector<std::string> losses;
+  losses.reserve(result.phase_losses.size());
   for (const auto& [name, loss] : result.phase_losses) losses.push_back(fmt::format("{} {:.4g}", name, loss));
   if (!losses.empty()) rows.push_back({"latest losses", fmt::format("{}", fmt::join(losses, ", "))});
   if (result.loss_scale) {

@@ -158,6 +158,7 @@ class Child {
 
 void watch(std::deque<Child>& children, const StopSignals& signals, double timeout_seconds) {
   std::vector<std::string> names;
+  names.reserve(children.size());
   for (size_t index = 0; index < children.size(); ++index) names.push_back(fmt::format("device {}", index));
   const auto who = [&](size_t index) { return children.size() > 1 ? names[index] + ": " : ""; };
   StallWatch stalls(names, timeout_seconds);

@@ -108,7 +108,7 @@ TEST_F(Studies, ScaleNamesEachKindOfLoss) {
            {"--card rtx3090 --batch 128 --mode model --schedule naive", "bubbles"},
            {"--card rtx3090 --batch 128 --shares 3,1", "uneven"},
            {"--card 'A100 80GB SXM4' --batch 2", "extra_work"}}) {
-    const json row = answer("scale --gpus 2 " + resnet + flags)["rows"][1];
+    const json row = answer(("scale --gpus 2 " + resnet).append(flags))["rows"][1];
     EXPECT_EQ(row["largest_loss"], loss) << flags;
     expect_losses_add_up(row);
   }

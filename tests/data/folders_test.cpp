@@ -202,7 +202,7 @@ TEST_F(OtherData, LinksAreFollowedButNotInCircles) {
   expect_refused([&] { image(data, *data.train, 1); }, "b/1.png", "--skip-bad");
 }
 
-TEST(SlowInput, IsPointedOutOnlyWhereReadingIsWorkAndADeviceWaits) {
+TEST(InputAdvice, IsPointedOutOnlyWhereReadingIsWorkAndADeviceWaits) {
   const Dataset files = open_dataset({.source = fixture_path("grey"), .needs_labels = false});
   EXPECT_THAT(
       slow_input_advice(files, 0.6, /*on_gpus=*/false).value_or(""),

@@ -96,7 +96,7 @@ TEST(Roofline, TheSlowerOfArithmeticAndMemoryDecides) {
   const Instruction product{
       Op{op::MatMul{}}, Stream::compute, {floats({4, 4}), floats({4, 4})}, {floats({4, 4})}};
   DeviceModel device = toy_system(1).devices[0];
-  EXPECT_DOUBLE_EQ(seconds_for(product, device), 128 / 2);
+  EXPECT_DOUBLE_EQ(seconds_for(product, device), 128.0 / 2);
   device.roofline.full_outputs = 32;  // so half of it idles
   EXPECT_DOUBLE_EQ(seconds_for(product, device), 128);
   device.roofline = {.fp32_flops = 1000, .bytes = 8, .values = 4, .launch_seconds = 1};

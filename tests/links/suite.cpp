@@ -196,7 +196,9 @@ TEST_P(Links, MessagesGoRoundARing) {
         if (host.rank() != 0) device.link().send(floats.bytes() + 4 * at, 4 * count, next);
       }
     });
-    EXPECT_EQ(std::memcmp(&result[many], pattern({previous}, many).data(), 4 * many), 0);
+    const auto sent = pattern({previous}, many);
+    EXPECT_TRUE(
+        std::ranges::equal(std::as_bytes(std::span(&result[many], many)), std::as_bytes(std::span(sent))));
   };
   EXPECT_EQ(on_ranks(3, body), "");
 }

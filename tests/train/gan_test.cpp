@@ -57,8 +57,9 @@ class GanLayouts : public Gans, public testing::WithParamInterface<std::string> 
     const Weights start = on_cpu(flags + " --steps 1 --precision fp16 --loss-scale 1e12").weights;  // skipped
     const Trained expected = on_cpu(flags);
     for (const std::string& layout : layouts) {
-      SCOPED_TRACE(flags + " " + layout);
-      const Trained actual = on_backend(flags + " " + layout);
+      const std::string all = fmt::format("{} {}", flags, layout);
+      SCOPED_TRACE(all);
+      const Trained actual = on_backend(all);
       const double distance = relative_distance(actual.weights, expected.weights, start);
       RecordProperty(layout, fmt::format("{:.1e}", distance));
       EXPECT_LT(distance, rounding);
