@@ -168,8 +168,8 @@ RunFolder::~RunFolder() {
 void begin_run(const Setup& setup, const fs::path& folder, int64_t steps_done) {
   fs::remove(folder / "summary.json");
   write_config(setup, folder, steps_done);
-  settle_checkpoints(
-      folder);  // in case the run was killed while it did so, or has gone back to an earlier one
+  // In case the run was killed while it did so, or has gone back to an earlier one.
+  settle_checkpoints(folder);
 }
 
 bool is_finished(const fs::path& folder, int64_t step) {

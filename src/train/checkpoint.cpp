@@ -172,6 +172,8 @@ void CheckpointDraft::commit(const Checkpoint& checkpoint) const {
 }
 
 void settle_checkpoints(const fs::path& run) {
+  fs::remove_all(run / checkpoints_folder /
+                 partial_folder);  // what a kill left half written, or half removed
   std::map<int64_t, fs::path> checkpoints = list_checkpoints(run);
   if (checkpoints.empty()) return;
   for (; checkpoints.size() > checkpoints_kept; checkpoints.erase(checkpoints.begin())) {

@@ -227,7 +227,8 @@ TEST_F(Resume, WhatAKillLeavesIsMadeGood) {
   scratch_.write("run/metrics.csv", metrics.substr(0, metrics.find("\n10,") + 2));
   scratch_.write("run/checkpoints/partial/model.safetensors", "half");
   expect_made_good();
-  expect_made_good();                     // after the last checkpoint
+  scratch_.write("run/checkpoints/partial/model.safetensors", "old");
+  expect_made_good();                     // after the last checkpoint, while an old one was being removed
   fs::remove_all(at("run/checkpoints"));  // before the first
   expect_made_good();
 }
