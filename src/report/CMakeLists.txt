@@ -4,3 +4,8 @@ dpdemo_library(report
   USES dpdemo_core
   PRIVATE nlohmann_json::nlohmann_json)
 target_sources(dpdemo_report PRIVATE estimates.cpp studies.cpp studies_json.cpp)
+
+dpdemo_library(pages
+  SOURCES charts/bars.cpp charts/canvas.cpp charts/plot.cpp charts/ruler.cpp charts/timeline.cpp page.cpp
+  USES dpdemo_report)
+target_compile_options(dpdemo_pages PRIVATE -O1) # it compiles sooner, and a page still takes milliseconds
