@@ -1,6 +1,7 @@
 #include "cli/ceilings.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -28,6 +29,7 @@ struct Sizes {
   int rounds = 0;
   double round_seconds = 0;  // a short task is repeated until a round lasts this long
   int64_t matrix_side = 0;
+  Shape layer;              // the images of a convolution and a batch norm
   int64_t array_bytes = 0;  // far more than the caches hold
   int64_t workspace_bytes = 0;
   int64_t message_bytes = 0;   // the largest
@@ -39,6 +41,7 @@ Sizes sizes_for(const Hardware& hardware, Effort effort) {
   Sizes sizes{.rounds = quick ? 3 : 10,
               .round_seconds = quick ? 0.01 : 0.03,
               .matrix_side = hardware.devices[0].options.cores.size() < 4 ? 1024 : 2048,
+              .layer = {hardware.backend == Backend::cuda ? 128 : 16, 56, 56, 64},  // ResNet's first stage
               .array_bytes = (quick ? 128 : 256) * MiB,
               .workspace_bytes = 32 * MiB,
               .message_bytes = (quick ? 64 : 256) * MiB,
@@ -47,6 +50,7 @@ Sizes sizes_for(const Hardware& hardware, Effort effort) {
   if (hardware.emulated) {
     sizes = {.timed = false,
              .matrix_side = 32,
+             .layer = {1, 4, 4, 8},
              .array_bytes = 16 * KiB,
              .workspace_bytes = MiB,
              .message_bytes = 16 * KiB,
@@ -118,23 +122,60 @@ json on_devices(const Setup& setup, bool allow_tf32, const std::function<json(De
 
 Array new_array(Device& device, const TensorType& type) { return {type, device.allocate(type.bytes())}; }
 
-double matrix_rate(Device& device, Stopwatch& watch, const Sizes& sizes, DType dtype) {
-  const int64_t side = sizes.matrix_side;
-  const TensorType type{dtype, {side, side}};
-  const Array a = new_array(device, type);
-  const Array b = new_array(device, type);
-  const Array c = new_array(device, type);
-  const std::span workspace(device.allocate(sizes.workspace_bytes), sizes.workspace_bytes);
-  const Task multiply = device.prepare(op::MatMul{}, {{a, b}, {c}, workspace});
-
-  // Zeros would draw less power than real data, and let a card run at a higher clock.
+// Zeros would draw less power than real data, and let a card run at a higher clock.
+Array random_array(Device& device, const TensorType& type, uint64_t salt, std::span<std::byte> workspace) {
+  Array array = new_array(device, type);
   const Array key = new_array(device, {DType::u64, {1}});
-  uint64_t salt = 0;
-  for (const Array& factor : {a, b}) {
-    const Array flat{{dtype, {1, side * side}}, factor.data};
-    device.prepare(op::Random{.salt = ++salt}, {{key}, {flat}, workspace})();
-  }
-  return watch.rate(2 * std::pow(static_cast<double>(side), 3), multiply);
+  const Array flat{{type.dtype, {1, type.elements()}}, array.data};
+  device.prepare(op::Random{.salt = salt}, {{key}, {flat}, workspace})();
+  return array;
+}
+
+double matrix_rate(Device& device, Stopwatch& watch, const TensorType& type, std::span<std::byte> workspace) {
+  const Array a = random_array(device, type, 1, workspace);
+  const Array b = random_array(device, type, 2, workspace);
+  return watch.rate(2 * std::pow(static_cast<double>(type.shape[0]), 3),
+                    device.prepare(op::MatMul{}, {{a, b}, {new_array(device, type)}, workspace}));
+}
+
+// A 3x3 filter's three passes over images of this type.
+double convolution_rate(Device& device, Stopwatch& watch, const TensorType& type,
+                        std::span<std::byte> workspace) {
+  const TensorType filter{type.dtype, {type.channels(), 3, 3, type.channels()}};
+  const Array x = random_array(device, type, 1, workspace);
+  const Array w = random_array(device, filter, 2, workspace);
+  const Array y = new_array(device, type);
+  constexpr op::Slide slide{.padding = 1};
+  const std::array passes{
+      device.prepare(op::Conv{slide}, {{x, w}, {y}, workspace}),
+      device.prepare(op::ConvWeightGrad{slide}, {{x, y}, {new_array(device, filter)}, workspace}),
+      device.prepare(op::ConvInputGrad{slide}, {{y, w}, {new_array(device, type)}, workspace})};
+  return watch.rate(3 * 2 * static_cast<double>(type.rows() * filter.elements()), [&] {
+    for (const Task& pass : passes) pass();
+  });
+}
+
+// A batch norm's four operators, which between them read or write images of this type eight times.
+double batch_norm_rate(Device& device, Stopwatch& watch, const TensorType& type,
+                       std::span<std::byte> workspace) {
+  const TensorType one{DType::f32, {type.channels()}};
+  const TensorType two{DType::f32, {2, type.channels()}};
+  const Array x = random_array(device, type, 1, workspace);
+  const Array gamma = random_array(device, one, 2, workspace);
+  const Array y = new_array(device, type);
+  const Array moments = new_array(device, two);
+  const Array means = new_array(device, two);
+  const std::array passes{
+      device.prepare(op::BatchMoments{}, {{x}, {moments, new_array(device, two)}, workspace}),
+      device.prepare(op::BatchNorm{}, {{x, moments, gamma, gamma, {}}, {y, {}}, workspace}),
+      device.prepare(
+          op::BatchNormSums{.rows = type.rows()},
+          {{y, {}, x, moments}, {new_array(device, one), new_array(device, one), means}, workspace}),
+      device.prepare(op::BatchNormGrad{},
+                     {{y, {}, x, moments, gamma, means}, {new_array(device, type), {}}, workspace})};
+  return watch.rate(8 * static_cast<double>(type.bytes()), [&] {
+    for (const Task& pass : passes) pass();
+  });
 }
 
 DeviceCeilings measure_bytes(Device& device, Stopwatch& watch, int64_t bytes) {
@@ -166,15 +207,21 @@ std::vector<DeviceCeilings> measure_devices(const Setup& setup, const std::vecto
   for (size_t rank = 0; rank < devices.size(); ++rank) {
     devices[rank].name = setup.hardware.devices[rank].name;
     devices[rank].matrix_side = sizes.matrix_side;
+    devices[rank].layer_shape.assign(sizes.layer.begin(), sizes.layer.end());
   }
   for (const Precision precision : precisions) {
     const json rates =
         on_devices(setup, precision == Precision::tf32, [&](Device& device, Link& host) -> json {
           Stopwatch watch(device, host, sizes);
-          return matrix_rate(device, watch, sizes, activation_type(precision));
+          const DType dtype = activation_type(precision);
+          const std::span workspace(device.allocate(sizes.workspace_bytes), sizes.workspace_bytes);
+          return {matrix_rate(device, watch, {dtype, {sizes.matrix_side, sizes.matrix_side}}, workspace),
+                  convolution_rate(device, watch, {dtype, sizes.layer}, workspace),
+                  batch_norm_rate(device, watch, {dtype, sizes.layer}, workspace)};
         });
     for (size_t rank = 0; rank < devices.size(); ++rank)
-      devices[rank].matrix.push_back({std::string(name_of(precision)), rates[rank].get<double>()});
+      devices[rank].matrix.push_back({std::string(name_of(precision)), rates[rank][0].get<double>(),
+                                      rates[rank][1].get<double>(), rates[rank][2].get<double>()});
   }
   return devices;
 }

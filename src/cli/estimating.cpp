@@ -4,6 +4,7 @@
 
 #include "cli/ceilings.h"
 #include "cli/sizing.h"
+#include "estimate/measured_roofline.h"
 
 namespace dpdemo {
 namespace {
@@ -44,13 +45,17 @@ System measured_system(const Setup& setup) {
   const Wire peers = hardware.devices.size() > 1 ? measured_wire(setup) : Wire{};
   System system{.pace_loss = calibrated().pace_loss};
   for (const DeviceCeilings& ceilings : measure_devices(setup, {hardware.precision}, Effort::quick)) {
-    const double flops = ceilings.matrix[0].flops_per_second;
-    DeviceModel device{.roofline = {.fp32_flops = flops,
-                                    .narrow_flops = flops,
-                                    .bytes = ceilings.memory_bytes_per_second,
-                                    .launch_seconds = ceilings.operator_seconds},
-                       .host = {ceilings.to_device_bytes_per_second},
-                       .peers = peers};
+    const MatrixRate& rates = ceilings.matrix[0];
+    DeviceModel device{
+        .roofline = measured_roofline({.matrix_flops = rates.flops_per_second,
+                                       .memory_bytes = ceilings.memory_bytes_per_second,
+                                       .launch_seconds = ceilings.operator_seconds,
+                                       .channels = ceilings.layer_shape.back(),
+                                       .value_bytes = size_of(activation_type(hardware.precision)),
+                                       .convolution_flops = rates.convolution_flops_per_second,
+                                       .batch_norm_bytes = rates.batch_norm_bytes_per_second}),
+        .host = {ceilings.to_device_bytes_per_second},
+        .peers = peers};
     if (hardware.backend == Backend::cpu)
       device.own_copy_bytes = device.roofline.bytes / 2;  // a read and a write
     system.devices.push_back(device);

@@ -13,6 +13,10 @@ namespace dpdemo {
 
 inline constexpr double unlimited = std::numeric_limits<double>::infinity();
 
+// Winograd's method makes a 4x4 tile of a 3x3 convolution with 36 multiplications in place of 144.
+inline constexpr int64_t winograd_tile = 4;
+inline constexpr double winograd_saving = 4;
+
 struct Roofline {
   double fp32_flops = 0;    // of convolutions and matrix products on fp32 operands
   double narrow_flops = 0;  // and on 16-bit ones
@@ -22,6 +26,8 @@ struct Roofline {
   double values = unlimited;
   double full_outputs = 1;    // a product with fewer outputs than this leaves part of the device idle
   double launch_seconds = 0;  // for each instruction
+  // The values that it transforms into and out of Winograd's form; 0 if it is not known to use the method.
+  double winograd_values = 0;
 };
 
 // A device's end of a link.

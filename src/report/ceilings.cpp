@@ -1,6 +1,7 @@
 #include "report/ceilings.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 
@@ -18,10 +19,15 @@ std::string three_digits(double value) {
 
 std::string device_text(const DeviceCeilings& device, size_t index, const char* basis) {
   std::vector<Row> rows;
-  rows.reserve(device.matrix.size());
+  rows.reserve(3 * device.matrix.size());
+  const std::string layer = fmt::format("{}, forward and backward", fmt::join(device.layer_shape, " x "));
   for (const MatrixRate& rate : device.matrix) {
     rows.push_back({"matrix product, " + rate.precision, format_rate(rate.flops_per_second, "FLOP/s"),
                     fmt::format("{0} x {0} x {0}", device.matrix_side)});
+    rows.push_back({"3x3 convolution, " + rate.precision,
+                    format_rate(rate.convolution_flops_per_second, "FLOP/s"), layer});
+    rows.push_back(
+        {"batch norm, " + rate.precision, format_rate(rate.batch_norm_bytes_per_second, "B/s"), layer});
   }
   const std::string size = format_bytes(device.array_bytes);
   rows.push_back({"memory", format_rate(device.memory_bytes_per_second, "B/s"),
@@ -50,10 +56,19 @@ Json if_timed(double value) { return value > 0 ? Json(value) : Json(); }
 
 Json device_json(const DeviceCeilings& device) {
   Json matrix = Json::object();
-  for (const MatrixRate& rate : device.matrix) matrix[rate.precision] = if_timed(rate.flops_per_second);
+  Json convolution = Json::object();
+  Json batch_norm = Json::object();
+  for (const MatrixRate& rate : device.matrix) {
+    matrix[rate.precision] = if_timed(rate.flops_per_second);
+    convolution[rate.precision] = if_timed(rate.convolution_flops_per_second);
+    batch_norm[rate.precision] = if_timed(rate.batch_norm_bytes_per_second);
+  }
   return {{"name", device.name},
           {"matrix_side", device.matrix_side},
           {"matrix_flops_per_second", matrix},
+          {"layer_shape", device.layer_shape},
+          {"convolution_flops_per_second", convolution},
+          {"batch_norm_bytes_per_second", batch_norm},
           {"array_bytes", device.array_bytes},
           {"memory_bytes_per_second", if_timed(device.memory_bytes_per_second)},
           {"host_to_device_bytes_per_second", if_timed(device.to_device_bytes_per_second)},

@@ -10,12 +10,17 @@ namespace dpdemo {
 struct MatrixRate {
   std::string precision;
   double flops_per_second = 0;
+  // Of one layer, forward and backward. Its FLOPs are counted the direct way, so Winograd's method can take
+  // their rate beyond the matrix product's.
+  double convolution_flops_per_second = 0;
+  double batch_norm_bytes_per_second = 0;
 };
 
 struct DeviceCeilings {
   std::string name;
   int64_t matrix_side = 0;
-  std::vector<MatrixRate> matrix;  // in the order that they were asked for
+  std::vector<int64_t> layer_shape;  // of that layer's images
+  std::vector<MatrixRate> matrix;    // in the order that they were asked for
   int64_t array_bytes = 0;
   double memory_bytes_per_second = 0;  // reads and writes together
   double to_device_bytes_per_second = 0;

@@ -50,8 +50,11 @@ TEST(Bench, EmulatedCardsRunItAndReportNoTime) {
 
 TEST(SlowBench, ACpuDeviceHasEveryCeiling) {
   const json device = answer("bench device --backend cpu --cores 1").at("devices").at(0);
-  for (const char* precision : {"fp32", "bf16", "fp16"})
+  for (const char* precision : {"fp32", "bf16", "fp16"}) {
     EXPECT_GT(device.at("matrix_flops_per_second").at(precision).get<double>(), 0);
+    EXPECT_GT(device.at("convolution_flops_per_second").at(precision).get<double>(), 0);
+    EXPECT_GT(device.at("batch_norm_bytes_per_second").at(precision).get<double>(), 0);
+  }
   for (const char* key :
        {"memory_bytes_per_second", "host_to_device_bytes_per_second", "device_to_host_bytes_per_second"})
     EXPECT_GT(device.at(key).get<double>(), 0);

@@ -1,6 +1,7 @@
 #include "estimate/replay.h"
 
 #include "estimate/card_system.h"
+#include "estimate/measured_roofline.h"
 #include "tests/data/helpers.h"
 
 // Small programs on made-up hardware, whose times can be worked out by hand.
@@ -101,6 +102,50 @@ TEST(Roofline, TheSlowerOfArithmeticAndMemoryDecides) {
   EXPECT_DOUBLE_EQ(seconds_for(product, device), 128);
   device.roofline = {.fp32_flops = 1000, .bytes = 8, .values = 4, .launch_seconds = 1};
   EXPECT_DOUBLE_EQ(seconds_for(product, device), 1 + 24 + 12);
+}
+
+// Its convolution is twice as fast as its matrix product: a quarter of the direct time goes to products, and
+// another to transforms. Its batch norm reaches half of the memory's bandwidth.
+constexpr MeasuredRates toy_rates{.matrix_flops = 1e3,
+                                  .memory_bytes = 1e9,
+                                  .channels = 64,
+                                  .value_bytes = 4,
+                                  .convolution_flops = 2e3,
+                                  .batch_norm_bytes = 5e8};
+
+// The direct way's time, at the matrix rate, over the estimated one. It is the same for all three passes.
+double gain_of(int64_t channels, int64_t side, int64_t size = 3, int stride = 1,
+               const MeasuredRates& rates = toy_rates) {
+  const View x = floats({2, side * stride, side * stride, channels});
+  const View w = floats({channels, size, size, channels});
+  const View y = floats({2, side, side, channels});
+  const op::Slide slide{stride, static_cast<int>(size / 2)};
+  const DeviceModel device{measured_roofline(rates)};
+  const double seconds = seconds_for({Op{op::Conv{slide}}, Stream::compute, {x, w}, {y}}, device);
+  EXPECT_DOUBLE_EQ(seconds_for({Op{op::ConvInputGrad{slide}}, Stream::compute, {y, w}, {x}}, device),
+                   seconds);
+  EXPECT_DOUBLE_EQ(seconds_for({Op{op::ConvWeightGrad{slide}}, Stream::compute, {x, y}, {w}}, device),
+                   seconds);
+  return 2 * static_cast<double>(y.rows() * w.elements()) / rates.matrix_flops / seconds;
+}
+
+TEST(MeasuredRoofline, TheMeasuredLayerTakesTheTimeThatItTook) {
+  EXPECT_NEAR(gain_of(64, 56), 2, 1e-9);
+  EXPECT_NEAR(seconds_for(work(1000), {measured_roofline(toy_rates)}), 8000 / 5e8, 1e-15);
+}
+
+TEST(MeasuredRoofline, WinogradGainsLessWithFewChannelsAndWithTilesThatHangOver) {
+  EXPECT_NEAR(gain_of(32, 28), 1 / (0.25 + 0.5), 1e-9);
+  EXPECT_NEAR(gain_of(64, 14), 2.0 * 14 * 14 / (16 * 16), 1e-9);
+  EXPECT_NEAR(gain_of(4, 28), 1, 1e-9);  // the direct way is quicker
+}
+
+TEST(MeasuredRoofline, OtherConvolutionsAndOtherDevicesRunAtTheMatrixRate) {
+  EXPECT_NEAR(gain_of(64, 56, 1), 1, 1e-9);
+  EXPECT_NEAR(gain_of(64, 56, 3, 2), 1, 1e-9);
+  MeasuredRates direct = toy_rates;
+  direct.convolution_flops = 900;
+  EXPECT_NEAR(gain_of(512, 56, 3, 1, direct), 1, 1e-9);
 }
 
 TEST(CardSystem, TensorRatesAreThoseOfSumsInFp32) {
