@@ -23,6 +23,28 @@ void add_floats(std::span<std::byte> sums, const std::byte* values) {
   for (size_t i = 0; i < sums.size() / sizeof(float); ++i) to[i] += from[i];
 }
 
+// Holds a message's chunks back until a wire of some speed would have carried them. It keeps to a timetable,
+// or the time for copying and for waking up would add to the wire's.
+class Throttle {
+ public:
+  explicit Throttle(double speed) : speed_(speed) {}
+
+  void wait_for(size_t bytes) {
+    if (speed_ == 0) return;
+    // A longer delay was a wait for the other side, and a wire cannot make up for that.
+    constexpr std::chrono::milliseconds most_made_up(5);
+    const std::chrono::duration<double> seconds(static_cast<double>(bytes) / speed_);
+    due_ = std::max(due_, Clock::now() - most_made_up) + std::chrono::ceil<Clock::duration>(seconds);
+    std::this_thread::sleep_until(due_);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  double speed_;
+  Clock::time_point due_ = Clock::now();
+};
+
 }  // namespace
 
 void HostLink::all_reduce(float* data, int64_t count, const Group& group) {
@@ -70,11 +92,11 @@ void HostLink::exchange(std::span<const std::byte> outgoing, int to, std::span<s
                         Arrival arrival) {
   const int64_t size = transport_.chunk_bytes();
   const int64_t chunks = divide_up(std::max(std::ssize(outgoing), std::ssize(incoming)), size);
+  Throttle throttle(speed_);
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     const std::span out = piece(outgoing, chunk, size);
     const std::span in = piece(incoming, chunk, size);
-    if (speed_ > 0)
-      std::this_thread::sleep_for(std::chrono::duration<double>(static_cast<double>(out.size()) / speed_));
+    throttle.wait_for(out.size());
     transport_.exchange({rank_, to, out, from, std::ssize(in)}, [&](const std::byte* arrived) {
       if (arrival == Arrival::add) {
         add_floats(in, arrived);

@@ -1,6 +1,9 @@
 // The links of CPU devices, and the check that every link passes before a run.
 #include <gmock/gmock.h>
 
+#include <chrono>
+#include <thread>
+
 #include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
 #include "links/launch.h"
@@ -69,6 +72,19 @@ TEST(LinkCheck, OneWrongBitShowsInEveryOperationAndGroup) {
                                               HasSubstr(fmt::format("between devices {}, 2", group[0])))));
     }
   }
+}
+
+TEST(Throttle, DoesNotMakeUpForALateReceiver) {
+  constexpr int64_t bytes = 8 << 20;  // four times what the queue holds
+  constexpr double speed = 50e6;
+  const auto body = [&](const Rank& rank, Link& host) {
+    std::vector<std::byte> data(bytes);
+    if (rank.index() == 1) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    const auto start = std::chrono::steady_clock::now();
+    rank.index() == 0 ? host.send(data.data(), bytes, 1) : host.receive(data.data(), bytes, 0);
+    return std::to_string(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  };
+  EXPECT_GT(std::stod(launch_ranks({.ranks = 2, .link_speed = speed}, body)[1]), bytes / 2.0 / speed);
 }
 
 }  // namespace
