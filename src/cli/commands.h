@@ -27,6 +27,7 @@ Answer eval_command(const Options& options, std::FILE* out);
 Answer predict_command(const Options& options, std::FILE* out);
 Answer generate_command(const Options& options, std::FILE* out);
 Answer bench_command(const Options& options, std::FILE* out);
+Answer exercise_command(const Options& options, std::FILE* out);
 Answer doctor_command(const Options& options, std::FILE* out);
 
 struct Command {
@@ -82,6 +83,7 @@ inline const std::vector<Command>& all_commands() {
        calibrate_command,
        {{"save", "write the fitted constants, in the form of data/calibration.csv"},
         {"json", "one JSON object on standard output, the rest on standard error"}}},
+      {"exercise", "check your answer to an exercise of the lessons", exercise_command},
       {"eval",
        "measure a classifier's accuracy, or a GAN's distance from real images",
        eval_command,

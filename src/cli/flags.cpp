@@ -102,6 +102,10 @@ const std::vector<Flag>& all_flags() {
       {"no-verify", toggle, "", "do not prove the answer by training", "Study", "oom"},
       {"probe", toggle, "", "find a GPU's ceiling by real allocation", "Study", "oom"},
 
+      {"may-change", text, "FLAG[,FLAG]", "the flags that an answer may set", "Keys of an exercise's file", "exercise"},
+      {"goal-idle", number, "PERCENT", "the devices must be idle for less of a step than this", "Keys of an exercise's file", "exercise"},
+      {"goal-speed", number, "RATE", "the least images/s", "Keys of an exercise's file", "exercise"},
+
       // Their help is with their commands, in commands.h.
       {"images", number, "N", "", "Measuring", "eval"},
       {"judge", path, "DIR", "", "Measuring", "eval"},

@@ -6,7 +6,8 @@ namespace fs = std::filesystem;
 
 std::optional<fs::path> shipped_file(const fs::path& path) {
   std::error_code ignored;  // whoever opens the file reports what is wrong with it
-  if (path.parent_path() != "configs" && path.parent_path() != "models") return std::nullopt;
+  const fs::path parent = path.parent_path();
+  if (parent != "configs" && parent != "configs/lessons" && parent != "models") return std::nullopt;
   if (fs::symlink_status(path, ignored).type() != fs::file_type::not_found) return std::nullopt;
 
   // An installation's data folder, and then the top of a checkout or of the bundle.

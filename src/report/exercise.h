@@ -1,0 +1,31 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "report/results.h"
+
+namespace dpdemo {
+
+// One thing that an exercise asks for.
+struct Goal {
+  std::string name;    // "memory", "idle share" or "speed"
+  std::string wanted;  // "below 30.0%"
+  std::string found;
+  std::string basis;
+  bool met = false;
+  std::string hint;  // if it is not
+};
+
+struct ExerciseResult {
+  Overview overview;
+  std::vector<Goal> goals;
+
+  bool passed() const { return std::ranges::all_of(goals, &Goal::met); }
+};
+
+std::string exercise_text(const ExerciseResult& result);
+std::string exercise_json(const ExerciseResult& result);
+
+}  // namespace dpdemo
