@@ -39,17 +39,32 @@ struct FinishGradientSums {
   }
 };
 
+// more_dy, dz_out: [rows, channels]
 template <class T, class Width>
 __global__ void batch_norm_sums_kernel(float* partials, FinishGradientSums finish, Matrix matrix, const T* dy,
-                                       const uint8_t* mask, const T* x) {
+                                       const uint8_t* mask, const T* x, const T* more_dy, T* dz_out) {
+  struct Row : GradientRow<T> {
+    Pack<T> more_dy;
+  };
   const Column<Width> column(matrix);
   Floats sums[2] = {};
   if (column.exists()) {
     const Floats mean = column.of(finish.moments, 0);
     sum_rows<fetch_depth<T, Width>>(
-        matrix, [&](int64_t row) { return load_row(column, row, dy, mask, x); },
-        [&](int64_t /*row*/, const GradientRow<T>& in) {
-          const Floats dz = masked(widen(in.dy), in.mask);
+        matrix,
+        [&](int64_t row) {
+          return Row{load_row(column, row, dy, mask, x),
+                     more_dy != nullptr ? load(more_dy + column.at(row), column.width) : Pack<T>{}};
+        },
+        [&](int64_t row, const Row& in) {
+          Floats dz = widen(in.dy);
+          if (more_dy != nullptr) {
+            const Floats more = widen(in.more_dy);
+            for (int i = 0; i < pack_size; ++i) dz[i] += more[i];
+            dz = convert<float>(convert<T>(dz));  // as rounded, which is what the next pass will see
+          }
+          dz = masked(dz, in.mask);
+          if (dz_out != nullptr) store(dz_out + column.at(row), dz, column.width);
           const Floats values = widen(in.x);
           for (int i = 0; i < pack_size; ++i) {
             sums[0][i] += dz[i];
@@ -61,22 +76,22 @@ __global__ void batch_norm_sums_kernel(float* partials, FinishGradientSums finis
 }
 
 cudaError_t batch_norm_sums(const Queue& queue, Matrix matrix, Data dy, const uint8_t* mask, Data x,
-                            const float* moments, float* dgamma, float* dbeta, float* means, float epsilon,
-                            int64_t all_rows) {
+                            const float* moments, Data more_dy, float* dgamma, float* dbeta, float* means,
+                            Data dz, float epsilon, int64_t all_rows) {
   const FinishGradientSums finish{
       moments, dgamma, dbeta, means, matrix.channels, epsilon, static_cast<float>(all_rows)};
   return with_type_and_width(matrix.type, matrix.channels, [&]<class T, class Width>() {
     return launch_sum(batch_norm_sums_kernel<T, Width>, queue,
                       sum_grid(queue, matrix, finish.sums, /*resident_blocks=*/2), matrix.channels, finish,
-                      matrix, dy, mask, x);
+                      matrix, dy, mask, x, more_dy, dz);
   });
 }
 
-// moments, means: [2, channels]; gamma: [channels]; dx, dresidual: [rows, channels]
+// moments, means: [2, channels]; gamma: [channels]; dx: [rows, channels]
 template <class T, class Width>
 __global__ void batch_norm_grad_kernel(Matrix matrix, const T* dy, const uint8_t* mask, const T* x,
                                        const float* moments, const float* gamma, const float* means, T* dx,
-                                       T* dresidual, float epsilon) {
+                                       float epsilon) {
   const Column<Width> column(matrix);
   if (!column.exists()) return;
   const bool frozen = x == nullptr;
@@ -100,16 +115,15 @@ __global__ void batch_norm_grad_kernel(Matrix matrix, const T* dy, const uint8_t
           values[i] = (dz[i] - mean_dz[i] - (values[i] - mean[i]) * slope[i]) * scale[i];
         }
         store(dx + column.at(row), values, column.width);
-        if (dresidual != nullptr) store(dresidual + column.at(row), dz, column.width);
       });
 }
 
 cudaError_t batch_norm_grad(const Queue& queue, Matrix matrix, Data dy, const uint8_t* mask, Data x,
                             const float* moments, const float* gamma, const float* means, Data dx,
-                            Data dresidual, float epsilon) {
+                            float epsilon) {
   return with_type_and_width(matrix.type, matrix.channels, [&]<class T, class Width>() {
     return launch(batch_norm_grad_kernel<T, Width>, queue, map_grid(queue, matrix), matrix, dy, mask, x,
-                  moments, gamma, means, dx, dresidual, epsilon);
+                  moments, gamma, means, dx, epsilon);
   });
 }
 

@@ -98,11 +98,11 @@ cudaError_t batch_norm(const Queue& queue, Matrix matrix, Data x, const float* m
 // ---- batch_norm_grad.cu ----
 
 cudaError_t batch_norm_sums(const Queue& queue, Matrix matrix, Data dy, const uint8_t* mask, Data x,
-                            const float* moments, float* dgamma, float* dbeta, float* means, float epsilon,
-                            int64_t all_rows);
+                            const float* moments, Data more_dy, float* dgamma, float* dbeta, float* means,
+                            Data dz, float epsilon, int64_t all_rows);
 cudaError_t batch_norm_grad(const Queue& queue, Matrix matrix, Data dy, const uint8_t* mask, Data x,
                             const float* moments, const float* gamma, const float* means, Data dx,
-                            Data dresidual, float epsilon);
+                            float epsilon);
 
 // ---- pooling.cu ----
 

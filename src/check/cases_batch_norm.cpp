@@ -116,23 +116,28 @@ void add_backward(Table& table, const NormLayer& layer) {
   // The mean does not appear here: it has to be subtracted from x before anything is summed.
   const double error = sum_error(type.rows(), 1);
   const Operand sums = output(floats({channels}), {.absolute = error});
-  table.add({op::BatchNormSums{layer.epsilon, rows},
-             note_for(layer),
-             {dy, mask, x, statistics},
-             {sums, sums, output(floats({2, channels}), {.absolute = error / static_cast<double>(rows)})}});
+  const Operand mean_sums = output(floats({2, channels}), {.absolute = error / static_cast<double>(rows)});
+  const auto over = [&](int index) { return layer.in_place ? std::optional(index) : std::nullopt; };
+  const auto add_sums = [&](const Operand& more_dy) {
+    table.add({op::BatchNormSums{layer.epsilon, rows},
+               note_for(layer),
+               {dy, mask, x, statistics, more_dy},
+               {sums, sums, mean_sums, layer.residual ? output(type, {}, over(0)) : absent()}});
+  };
+  add_sums(absent());
+  if (layer.residual) add_sums(input(type, table.uniform()));
 
   const Tolerance tolerance{.absolute = 8 * roundoff * largest_scale * (std::abs(layer.centre) + 4)};
-  const auto over = [&](int index) { return layer.in_place ? std::optional(index) : std::nullopt; };
   const Operand means = input(floats({2, channels}), table.uniform(-0.5, 0.5));
   table.add({op::BatchNormGrad{layer.epsilon},
              note_for(layer),
              {dy, mask, x, statistics, gammas(table, channels), means},
-             {output(type, tolerance, over(2)), layer.residual ? output(type, {}, over(0)) : absent()}});
+             {output(type, tolerance, over(2))}});
   if (type.rows() > 100) return;
   table.add({op::BatchNormGrad{layer.epsilon},
              note_for(layer),
              {dy, mask, absent(), statistics, gammas(table, channels), absent()},
-             {output(type, tolerance), layer.residual ? output(type, {}, over(0)) : absent()}});
+             {output(type, tolerance)}});
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ struct Window {
   int size = 2;
   op::Slide slide{.stride = 2, .padding = 0};
 
-  int64_t places(int64_t side) const { return (side + 2 * slide.padding - size) / slide.stride + 1; }
+  int64_t places(int64_t side) const { return slide.places(side, size); }
 };
 
 constexpr Window vgg_window{};

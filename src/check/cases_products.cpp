@@ -48,7 +48,7 @@ Values first_image_nan(const TensorType& images, const Values& values) {
 
 void add_convolution(Table& table, const ConvLayer& layer) {
   const op::Slide slide = layer.slide;
-  const auto slid = [&](int64_t side) { return (side + 2 * slide.padding - layer.size) / slide.stride + 1; };
+  const auto slid = [&](int64_t side) { return slide.places(side, layer.size); };
   const TensorType x = table.activations(layer.x);
   const TensorType w = table.activations({layer.filters, layer.size, layer.size, x.channels()});
   const TensorType y = table.activations({layer.x[0], slid(layer.x[1]), slid(layer.x[2]), layer.filters});

@@ -61,7 +61,7 @@ Tensor matmul(Tensor a, Tensor b, bool transpose_b) {
 Tensor convolve(Tensor x, Tensor filter, const op::Slide& slide) {
   const Shape w = filter.type().shape;
   TensorType y = x.type();
-  for (int axis : {1, 2}) y.shape[axis] = (y.shape[axis] + 2 * slide.padding - w[axis]) / slide.stride + 1;
+  for (int axis : {1, 2}) y.shape[axis] = slide.places(y.shape[axis], w[axis]);
   y.shape[3] = w[0];
   return apply(*x.graph, op::Conv{slide}, {x.id, filter.id}, y);
 }

@@ -43,4 +43,22 @@ void fuse(Graph& graph) {
   graph.nodes = std::move(fused);
 }
 
+void fuse_backward(Graph& graph, const std::function<bool(int, int)>& together) {
+  const std::vector<int> reads = graph.read_counts();
+  std::vector<Node> fused;
+  for (Node& node : graph.nodes) {
+    if (std::holds_alternative<op::BatchNormSums>(node.op) && node.out[3] != no_tensor) {
+      const Node& add = fused.back();
+      if (std::holds_alternative<op::Add>(add.op) && add.out[0] == node.in[0] && reads[add.out[0]] == 1 &&
+          together(add.layer, node.layer)) {
+        node.in[0] = add.in[0];
+        node.in[4] = add.in[1];
+        fused.pop_back();
+      }
+    }
+    fused.push_back(std::move(node));
+  }
+  graph.nodes = std::move(fused);
+}
+
 }  // namespace dpdemo

@@ -96,27 +96,28 @@ class Backward {
     const TensorId moments = node.in[1];
     const TensorId gamma = node.in[2];
     const TensorId residual = node.in[4];
-    const TensorId mask = norm.relu ? save_mask(node) : no_tensor;
-
     const bool frozen = writer_[moments] < 0;
+    const bool sums = !frozen || wanted(gamma) || wanted(node.in[3]);
 
+    // The residual's gradient is dy behind the ReLU. Once that is written out, the mask has done its work.
+    const TensorId mask = norm.relu ? save_mask(node) : no_tensor;
+    const TensorId dz = norm.relu && wanted(residual) ? like(dy) : no_tensor;
     const TensorId means = like(moments);
-    if (!frozen || wanted(gamma) || wanted(node.in[3])) {
+    if (sums) {
       const TensorId dgamma = like(gamma);
       const TensorId dbeta = like(gamma);
-      emit(op::BatchNormSums{norm.epsilon, graph_.tensors[x].rows()}, {dy, mask, x, moments},
-           {dgamma, dbeta, means});
+      emit(op::BatchNormSums{norm.epsilon, graph_.tensors[x].rows()}, {dy, mask, x, moments, no_tensor},
+           {dgamma, dbeta, means, dz});
       pass(gamma, dgamma);
       pass(node.in[3], dbeta);
+    } else if (dz != no_tensor) {
+      emit(op::BiasActGrad{}, {dy, mask}, {dz, no_tensor});
     }
-    if (!wanted(x) && !wanted(residual)) return;
-
-    const TensorId dx = like(x);
-    const TensorId dresidual = norm.relu && wanted(residual) ? like(residual) : no_tensor;
-    emit(op::BatchNormGrad{norm.epsilon},
-         {dy, mask, frozen ? no_tensor : x, moments, gamma, frozen ? no_tensor : means}, {dx, dresidual});
-    pass(x, dx);
-    pass(residual, norm.relu ? dresidual : dy);
+    if (dz != no_tensor) dy = dz;
+    derive(x, op::BatchNormGrad{norm.epsilon},
+           {dy, dz != no_tensor ? no_tensor : mask, frozen ? no_tensor : x, moments, gamma,
+            frozen ? no_tensor : means});
+    pass(residual, dy);
   }
 
   void rule(const op::MaxPool& pool, Node& node, TensorId dy) {

@@ -43,10 +43,7 @@ TensorType slide_over(Tensor x, int size, const op::Slide& slide, int64_t channe
          "{0} has a {1}x{1} window, but the images are down to {2}x{3} by then. Raise --resolution.", what,
          size, shape[1], shape[2]);
   }
-  const auto positions = [&](int64_t extent) {
-    return (extent + 2 * slide.padding - size) / slide.stride + 1;
-  };
-  return {x.type().dtype, {shape[0], positions(shape[1]), positions(shape[2]), channels}};
+  return {x.type().dtype, {shape[0], slide.places(shape[1], size), slide.places(shape[2], size), channels}};
 }
 
 }  // namespace

@@ -84,6 +84,9 @@ struct BiasActGrad {
 struct Slide {
   int stride = 1;
   int padding = 0;
+
+  // How often a window of `size` fits along a side.
+  int64_t places(int64_t side, int64_t size) const { return (side + 2 * padding - size) / stride + 1; }
 };
 
 // x T[N,H,W,C], w T[K,R,S,C] -> y T[N,P,Q,K]. A cross-correlation, as in PyTorch.
@@ -137,18 +140,19 @@ struct BatchNorm {
   bool relu = false;
 };
 
-// dy, mask?, x, moments -> dgamma f32[C], dbeta f32[C], means f32[2,C] = (dbeta, dgamma) / rows.
-// With dz = dy where the mask is set and xhat the normalised x, dbeta = sum(dz), dgamma = sum(dz * xhat).
+// dy, mask?, x, moments, more_dy? -> dgamma f32[C], dbeta f32[C], means f32[2,C] = (dbeta, dgamma) / rows,
+// dz? With dz = dy where the mask is set and xhat the normalised x, dbeta = sum(dz), dgamma = sum(dz * xhat).
+// more_dy is first added to dy, and rounded as Add would. It needs dz, which may be in place over dy.
 struct BatchNormSums {
   static constexpr std::string_view name = "batch_norm_sums";
   float epsilon = 1e-5F;
   int64_t rows = 0;  // that the moments were taken over: more than x has under --sync-bn
 };
 
-// dy, mask?, x?, moments, gamma, means? -> dx, dresidual? = dz
+// dy, mask?, x?, moments, gamma, means? -> dx
 // dx = (dz - means[0] - xhat * means[1]) * gamma / sqrt(variance + epsilon).
 // A frozen batch norm's moments do not depend on x. Then x and means are absent, and the means count as 0.
-// In place: dx over x, and dresidual over dy.
+// In place over x.
 struct BatchNormGrad {
   static constexpr std::string_view name = "batch_norm_grad";
   float epsilon = 1e-5F;

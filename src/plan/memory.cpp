@@ -33,7 +33,8 @@ struct InPlace {
 std::vector<InPlace> in_place_pairs(const Op& op) {
   if (std::holds_alternative<op::Add>(op)) return {{0, 0}, {0, 1}};
   if (std::holds_alternative<op::MultiplyAdd>(op)) return {{0, 0}, {0, 2}};
-  if (std::holds_alternative<op::BatchNormGrad>(op)) return {{0, 2}, {1, 0}};
+  if (std::holds_alternative<op::BatchNormGrad>(op)) return {{0, 2}};
+  if (std::holds_alternative<op::BatchNormSums>(op)) return {{3, 0}};
   if (std::holds_alternative<op::BatchNorm>(op) || std::holds_alternative<op::BiasAct>(op) ||
       std::holds_alternative<op::BiasActGrad>(op) || std::holds_alternative<op::Dropout>(op) ||
       std::holds_alternative<op::Map>(op)) {

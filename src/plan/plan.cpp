@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "graph/fuse.h"
 #include "plan/balance.h"
 #include "plan/events.h"
 #include "plan/lower.h"
@@ -96,8 +97,10 @@ class Planner {
     const std::pair key{images, phase};
     if (!graphs_.contains(key)) {
       Graph graph = request_.network({images, layout_.batch, phase != evaluation, std::max(phase, 0)});
-      if (phase != evaluation)
+      if (phase != evaluation) {
         recompute(graph, cuts_, layout_.recompute ? Recompute::segments : Recompute::cheap);
+        fuse_backward(graph, [&](int a, int b) { return stage_of(cuts_, a) == stage_of(cuts_, b); });
+      }
       graphs_.try_emplace(key, std::move(graph), cuts_);
     }
     return graphs_.at(key);

@@ -65,12 +65,14 @@ struct Backward {
   }
 
   HostTensors operator()(const op::BatchNorm& op) const {
-    const HostTensors sums = evaluate(op::BatchNormSums{op.epsilon, dy.rows()}, {dy, out[1], in[0], in[1]},
-                                      {zeros(in[2]), zeros(in[3]), zeros(in[1])});
-    const HostTensors maps =
-        evaluate(op::BatchNormGrad{op.epsilon}, {dy, out[1], in[0], in[1], in[2], sums[2]},
-                 {zeros(in[0]), zeros_like(in[4])});
-    return {maps[0], {}, sums[0], sums[1], maps[1]};
+    const HostTensors sums =
+        evaluate(op::BatchNormSums{op.epsilon, dy.rows()}, {dy, out[1], in[0], in[1], {}},
+                 {zeros(in[2]), zeros(in[3]), zeros(in[1]), zeros_like(in[4])});
+    return {gradient_of(0, op::BatchNormGrad{op.epsilon}, {dy, out[1], in[0], in[1], in[2], sums[2]}),
+            {},
+            sums[0],
+            sums[1],
+            sums[3]};
   }
 
   HostTensors operator()(const op::MaxPool& op) const {

@@ -205,8 +205,11 @@ void run(const op::BatchNorm& op, In in, Out out) {
 
 void run(const op::BatchNormSums& op, In in, Out out) {
   const int64_t channels = in[0].channels();
-  for (int64_t i = 0; i < size(in[0]); ++i) {
-    const double dz = masked(in[0], in[1], i);
+  HostTensor dy = in[0];
+  for (int64_t i = 0; i < size(dy); ++i) {
+    if (in[4]) dy[i] = rounded(dy.dtype, dy[i] + in[4][i]);
+    const double dz = masked(dy, in[1], i);
+    if (out[3]) out[3][i] = dz;
     out[0][i % channels] += dz * normalised(in[2], in[3], i, op.epsilon);
     out[1][i % channels] += dz;
   }
@@ -225,7 +228,6 @@ void run(const op::BatchNormGrad& op, In in, Out out) {
     const double through_moments =
         means ? means[c] + normalised(in[2], in[3], i, op.epsilon) * means[channels + c] : 0;
     out[0][i] = (dz - through_moments) * in[4][c] / deviation(in[3], c, op.epsilon);
-    if (out[1]) out[1][i] = dz;
   }
 }
 

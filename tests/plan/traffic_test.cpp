@@ -37,24 +37,33 @@ TEST(Work, CountsProductsAndEveryByteThatIsReadOrWritten) {
 
 // Each way, a sum over the whole tensor must end before the first result can be written. So forward reads x
 // twice and writes y, and backward reads dy and x twice and writes dx: 8 passes. A residual is read once, and
-// its gradient written once. ReLU needs nothing, as x tells where it cut.
+// its gradient written once and read once more, where the shortcut forks. ReLU needs nothing, as x tells
+// where it cut.
 TEST(Traffic, BatchNormAddAndReluMoveWithin10PercentOfTheFewestBytes) {
   // Values per image at the ends of ResNet-50's blocks.
   constexpr double residuals = 3 * 256 * 56 * 56 + 4 * 512 * 28 * 28 + 6 * 1024 * 14 * 14 + 3 * 2048 * 7 * 7;
   for (const Precision precision : {Precision::fp32, Precision::bf16}) {
     const Program step = gpu_step("resnet50", precision);
-    double fewest = 2 * 32 * residuals * static_cast<double>(size_of(activation_type(precision)));
+    double fewest = 3 * 32 * residuals * static_cast<double>(size_of(activation_type(precision)));
     double moved = 0;
     for (const Instruction& instruction : step.instructions) {
       const std::string name = name_of(instruction);
       if (name == "conv") fewest += 8 * static_cast<double>(instruction.out[0].bytes());
-      if (name.starts_with("batch_") || name.starts_with("bias_act") ||
-          (name == "add" && !instruction.backward))
+      if (name.starts_with("batch_") || name.starts_with("bias_act") || name == "add")
         moved += work_of(instruction).bytes;
     }
     EXPECT_GE(moved / fewest, 1) << name_of(precision);
     EXPECT_LE(moved / fewest, 1.1) << name_of(precision);
   }
+}
+
+TEST(Traffic, AShortcutsGradientsAreAddedApartOnlyWhereTheyCrossToAnotherStage) {
+  EXPECT_THAT(find_all(gpu_step("resnet18", Precision::fp32), "add"), testing::SizeIs(1));  // above the pooling
+  const Plan plan =
+      make_plan(request_for("resnet18", {.stages = 2, .batch = 4, .micro_batch = 4, .split = {"layer3"}}));
+  const Program& last = plan.devices[1].step.at(0).program;
+  EXPECT_THAT(find_all(last, "add"), testing::SizeIs(1));
+  EXPECT_THAT(find_all(last, "send"), testing::SizeIs(1));
 }
 
 TEST(Traffic, TheUpdateIsTheSameFewOperatorsFor16TensorsAndFor161) {

@@ -92,12 +92,13 @@ cudaError_t launch(const op::BatchNorm& op, const Queue& queue, const Arrays& in
 
 cudaError_t launch(const op::BatchNormSums& op, const Queue& queue, const Arrays& in, const Arrays& out) {
   return kernels::batch_norm_sums(queue, matrix(in[0]), data(in[0]), bytes(in[1]), data(in[2]), floats(in[3]),
-                                  floats(out[0]), floats(out[1]), floats(out[2]), op.epsilon, op.rows);
+                                  data(in[4]), floats(out[0]), floats(out[1]), floats(out[2]), data(out[3]),
+                                  op.epsilon, op.rows);
 }
 
 cudaError_t launch(const op::BatchNormGrad& op, const Queue& queue, const Arrays& in, const Arrays& out) {
   return kernels::batch_norm_grad(queue, matrix(in[0]), data(in[0]), bytes(in[1]), data(in[2]), floats(in[3]),
-                                  floats(in[4]), floats(in[5]), data(out[0]), data(out[1]), op.epsilon);
+                                  floats(in[4]), floats(in[5]), data(out[0]), op.epsilon);
 }
 
 cudaError_t launch(const op::MaxPool& op, const Queue& queue, const Arrays& in, const Arrays& out) {

@@ -129,9 +129,17 @@ void run(const op::BatchNormSums& op, const Operands& operands) {
   with_type(operands.in[0].dtype, [&]<class T>(T) {
     const T* dy = operands.in[0].as<T>();
     const T* x = operands.in[2].as<T>();
+    const T* more_dy = operands.in[4].as<T>();
+    T* dz_out = operands.out[3].as<T>();
     sums = column_sums<2>(operands.in[0].rows(), channels, scratch, [=](int64_t row, int64_t c, int n) {
       const int64_t i = row * channels + c;
-      const Floats dz = where(mask.passed(row, c), load(dy + i, n));
+      Floats dz = load(dy + i, n);
+      if (more_dy != nullptr) dz += load(more_dy + i, n);
+      dz = where(mask.passed(row, c), dz);
+      if (dz_out != nullptr) {
+        store(dz_out + i, dz, n);
+        dz = load(dz_out + i, n);  // as rounded, which is what the next pass will see
+      }
       return std::array{dz, dz * (load(x + i, n) - load(moments.mean + c, n))};
     });
   });
@@ -162,7 +170,6 @@ void run(const op::BatchNormGrad& op, const Operands& operands) {
     const T* dy = operands.in[0].as<T>();
     const T* x = operands.in[2].as<T>();
     T* dx = operands.out[0].as<T>();
-    T* dresidual = operands.out[1].as<T>();
     parallel_for_vectors(operands.in[0].rows(), channels, [=](int64_t row, int64_t c, int n) {
       const int64_t i = row * channels + c;
       const Floats dz = where(mask.passed(row, c), load(dy + i, n));
@@ -172,7 +179,6 @@ void run(const op::BatchNormGrad& op, const Operands& operands) {
         value = dz - load(means + c, n) - centred * load(slope + c, n);
       }
       store(dx + i, value * load(scale + c, n), n);
-      if (dresidual != nullptr) store(dresidual + i, dz, n);
     });
   });
 }
