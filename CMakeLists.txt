@@ -44,6 +44,7 @@ endif()
 add_subdirectory(src/train)
 add_subdirectory(src/infer)
 add_subdirectory(src/report)
+add_subdirectory(src/claims)
 add_subdirectory(src/cli)
 include(cmake/Install.cmake)
 

@@ -22,6 +22,8 @@ target_compile_definitions(dpdemo PRIVATE DPDEMO_VERSION="${PROJECT_VERSION}")
 target_compile_options(dpdemo PRIVATE -O1) # none of this is in a loop that matters, and it compiles sooner
 target_link_libraries(dpdemo PRIVATE dpdemo_cpu dpdemo_doctor dpdemo_estimate dpdemo_report dpdemo_train CLI11::CLI11
                                      dpdemo_infer dpdemo_pages dpdemo_toml nlohmann_json::nlohmann_json)
+target_sources(dpdemo PRIVATE claims_command.cpp study_folder.cpp)
+target_link_libraries(dpdemo PRIVATE dpdemo_claims)
 set_target_properties(dpdemo PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(TARGET dpdemo_cuda)
   add_dependencies(dpdemo dpdemo_cuda)

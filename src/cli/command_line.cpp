@@ -141,7 +141,7 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
     return std::nullopt;
   }
 
-  if (operands.size() < command.operands.size()) {
+  if (operands.size() < command.operands.size() && !command.operands[operands.size()].starts_with('[')) {
     fail(Failure::input, "{} is missing. Write `dpdemo {}`{}.", command.operands[operands.size()],
          command.usage(), command.operands[0] == "DIR" ? ", where DIR is a run's folder" : "");
   }

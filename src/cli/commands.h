@@ -21,6 +21,7 @@ Answer plan_command(const Options& options, std::FILE* out);
 Answer scale_command(const Options& options, std::FILE* out);
 Answer sweep_command(const Options& options, std::FILE* out);
 Answer cards_command(const Options& options, std::FILE* out);
+Answer claims_command(const Options& options, std::FILE* out);
 Answer calibrate_command(const Options& options, std::FILE* out);
 Answer oom_command(const Options& options, std::FILE* out);
 Answer eval_command(const Options& options, std::FILE* out);
@@ -36,8 +37,8 @@ struct Command {
   Answer (*run)(const Options& options, std::FILE* out);
   // For a command that does not take train's flags: those that it does take, each with its own help.
   std::map<std::string, std::string> own_flags;
-  // The words that it takes beside flags, as help shows them. All are needed, and "..." stands for more of
-  // the last.
+  // The words that it takes beside flags, as help shows them. All are needed but a last one in brackets, and
+  // "..." stands for more of the last.
   std::vector<std::string> operands;
 
   std::string usage() const {
@@ -78,6 +79,14 @@ inline const std::vector<Command>& all_commands() {
       {"scale", "measure the speedup on 1, 2, 4... devices; with --card, estimate it", scale_command},
       {"sweep", "train with each of several settings, one run on each device", sweep_command},
       {"cards", "compare cards and pairs of cards for a workload: fit, speed and price", cards_command},
+      {"claims",
+       "put what buying guides say about GPUs to the test: all of claims a to l, or those named",
+       claims_command,
+       {{"quick", "shorter experiments, for about a minute in all"},
+        {"backend", "auto measures on the GPUs where there are any"},
+        {"out", "the folder for the results (a new one under runs/)"},
+        {"json", "one JSON object on standard output, the rest on standard error"}},
+       {"[CLAIM]..."}},
       {"calibrate",
        "set the estimates against published runs, and fit their constants",
        calibrate_command,

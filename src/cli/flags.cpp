@@ -107,6 +107,7 @@ const std::vector<Flag>& all_flags() {
       {"goal-speed", number, "RATE", "the least images/s", "Keys of an exercise's file", "exercise"},
 
       // Their help is with their commands, in commands.h.
+      {"quick", toggle, "", "", "Study", "claims"},
       {"images", number, "N", "", "Measuring", "eval"},
       {"judge", path, "DIR", "", "Measuring", "eval"},
       {"calibrate", path, "NAME", "", "Training", "eval"},

@@ -1,4 +1,4 @@
-#include <fmt/chrono.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/comparison.h"
+#include "cli/study_folder.h"
 #include "cli/workers.h"
 #include "core/disk.h"
 #include "core/text.h"
@@ -75,22 +76,6 @@ void train_into(Options options, const std::string& folder) {
   print(log.get(), train_command(options, log.get()).text);
 }
 
-fs::path new_folder(const Options& options) {
-  const std::string stem = fmt::format("runs/{:%Y%m%d-%H%M%S}-sweep", fmt::localtime(std::time(nullptr)));
-  fs::path folder = options.text("out", stem);
-  std::error_code error;
-  for (int copy = 2; !fs::create_directories(folder, error) && !error && !options.has("out"); ++copy)
-    folder = fmt::format("{}-{}", stem, copy);
-  if (error)
-    options.reject(
-        "out", fmt::format("cannot make the folder {}: {}. Name another.", folder.string(), error.message()));
-  if (!fs::is_empty(folder))
-    options.reject("out",
-                   fmt::format("{} is not empty, and a sweep never overwrites another. Name a new folder.",
-                               folder.string()));
-  return folder;
-}
-
 }  // namespace
 
 Answer sweep_command(const Options& options, std::FILE* out) {
@@ -105,7 +90,7 @@ Answer sweep_command(const Options& options, std::FILE* out) {
   first.options = on_device(options, machine, 0);
   for (const Changes& changes : all) first.with(changes);  // finds a bad value before anything runs
 
-  const fs::path folder = new_folder(options);
+  const fs::path folder = new_study_folder(options, "sweep");
   SweepResult result{.folder = folder.string()};
   for (const DeviceChoice& device : machine.hardware.devices) result.devices.push_back(device.name);
   for (const Changes& changes : all) {

@@ -1,0 +1,149 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "claims/claims.h"
+#include "claims/lab.h"
+#include "core/error.h"
+#include "tests/support/program.h"
+
+namespace dpdemo::test {
+namespace {
+
+using namespace claims;
+using nlohmann::json;
+using testing::HasSubstr;
+using Words = std::vector<std::string>;
+
+const Devices two_cpus{"CPU", false, 2, GiB};
+
+// ---- the lab ----
+
+TEST(Lab, ARaceTakesTurnsAndKeepsEachCommandsFastestRun) {
+  const Scratch scratch;
+  const std::vector<int> speeds{10, 7, 30, 5, 20, 6};
+  std::string order;
+  Lab lab({}, scratch.path(), /*quick=*/false, [&](const Words& words) {
+    order += words[1];
+    return json{{"images_per_second", speeds.at(order.size() - 1)}}.dump();
+  });
+  const std::vector<Reply> runs = lab.race({"eval x", "eval y"});
+  EXPECT_EQ(order, "xyxyxy");
+  EXPECT_EQ(speed_of(runs[0]), 30);
+  EXPECT_EQ(speed_of(runs[1]), 7);
+  EXPECT_THAT(lab.evidence().commands, testing::ElementsAre("dpdemo eval x", "dpdemo eval y"));
+}
+
+TEST(Lab, ANullIsNoNumberAndAMissingKeyIsAnError) {
+  const Reply reply(R"({"speedup": null, "devices": [{"bytes": 3}, {"bytes": 5}, {"bytes": 4}]})");
+  EXPECT_TRUE(std::isnan(reply.number("/speedup")));
+  EXPECT_THROW(reply.number("/speed"), Error);
+  EXPECT_EQ(reply.of_fullest_device("/bytes"), 5);
+}
+
+TEST(Lab, AClaimWhoseExperimentBreaksDoesNotHold) {
+  const Scratch scratch;
+  const auto experiment = [](Lab& lab) {
+    lab.record("x", "", Unit::count, Basis::measured, 1);
+    lab.exit_code_of("train");
+  };
+  const Claim claim{"z", "", experiment, {{"", "x", "", Criterion::Relation::exactly, 1}}};
+  const auto test = [&](Failure kind) {
+    Lab lab({}, scratch.path(), true, [&](const Words&) -> std::string { throw Error(kind, "it broke"); });
+    return put_to_the_test(claim, lab);
+  };
+  EXPECT_EQ(test(Failure::memory).verdict, Verdict::holds);  // which this experiment expects
+  const ClaimResult broken = test(Failure::device);
+  EXPECT_EQ(broken.verdict, Verdict::untested);
+  EXPECT_EQ(broken.exit_code, 4);
+  EXPECT_THAT(claim_text(broken), HasSubstr("The experiment failed: it broke"));
+  EXPECT_THROW(test(Failure::interrupted), Error);
+}
+
+// ---- the command ----
+
+TEST(Claims, RefusesBadInputBeforeMakingAFolder) {
+  const Scratch scratch;
+  const auto expect_refusal = [&](const std::string& arguments, const std::string& text) {
+    const Outcome outcome = run_dpdemo(scratch, "claims --json " + arguments);
+    EXPECT_EQ(outcome.exit_code, 2) << arguments;
+    EXPECT_THAT(outcome.json()["error"]["message"].get<std::string>(), HasSubstr(text));
+  };
+  expect_refusal("a m", "there is no claim 'm'. They are a to l");
+  expect_refusal("--quik", "Did you mean --quick?");
+  expect_refusal("--backend tpu", "not one of cuda, cpu, auto");
+  scratch.write("mine.txt", "kept");
+  expect_refusal("d --backend cpu --out .", "is not empty");
+  EXPECT_FALSE(std::filesystem::exists(scratch.path() / "runs"));
+}
+
+TEST(Claims, AContradictedClaimSaysSoAndItsCommandsRepeatIt) {
+  const Scratch scratch;
+  const Outcome outcome = run_dpdemo(scratch, "claims d d --backend cpu --json --out 'my claims'");
+  ASSERT_EQ(outcome.exit_code, 0) << outcome.err;
+  const json answer = outcome.json();
+  ASSERT_EQ(answer["claims"].size(), 1);
+  const json& claim = answer["claims"][0];
+  EXPECT_EQ(claim["id"], "d");
+  EXPECT_EQ(claim["verdict"], "fails");
+  EXPECT_EQ(claim["basis"], "planned");
+  EXPECT_EQ(claim["figures"]["peak"]["basis"], "measured");
+  EXPECT_THAT(outcome.err, HasSubstr("Our figures contradict this part: StyleGAN2"));
+
+  const std::string last = claim["commands"].back();
+  const json plan = run_dpdemo(scratch, last.substr(last.find(' ')) + " --json").json();
+  EXPECT_EQ(plan["devices"][0]["planned_bytes"], claim["figures"]["stylegan2_need"]["value"]);
+
+  const std::filesystem::path folder = scratch.path() / "my claims";
+  EXPECT_EQ(read_file(folder / "claims.json"), outcome.out);
+  EXPECT_THAT(read_file(folder / "report.html"), HasSubstr("stylegan2_need"));
+  EXPECT_THAT(read_file(folder / "commands.log"), HasSubstr(last));
+  EXPECT_FALSE(std::filesystem::exists(folder / "scratch"));
+}
+
+TEST(Claims, MeasuresNothingOnEmulatedGpus) {
+  if (emulated_cuda().empty()) GTEST_SKIP() << "the emulation was not built";
+  const Scratch scratch;
+  const Outcome outcome = run_dpdemo(scratch, "claims d --backend cuda --json", emulated_cuda());
+  ASSERT_EQ(outcome.exit_code, 0) << outcome.err;
+  EXPECT_EQ(outcome.json()["backend"], "cpu");
+  EXPECT_THAT(outcome.err, HasSubstr("The GPUs are emulated"));
+  EXPECT_THAT(outcome.err, testing::Not(HasSubstr("--backend cuda")));
+}
+
+TEST(SlowClaims, QuickLeavesNoClaimUntested) {
+  const Scratch scratch;
+  const Outcome outcome = run_dpdemo(scratch, "claims --quick --backend cpu --json");
+  ASSERT_EQ(outcome.exit_code, 0) << outcome.err;
+  const json answer = outcome.json();
+  EXPECT_EQ(answer["basis"], "estimated");
+  std::string ids;
+  for (const json& claim : answer["claims"]) {
+    const std::string id = claim["id"];
+    ids += id;
+    EXPECT_NE(claim["verdict"], "untested") << id;
+    for (const json& figure : claim["figures"]) EXPECT_TRUE(figure["value"].is_number()) << id << figure;
+    // No clock has a say in these.
+    if (std::string("befk").find(id) != std::string::npos) {
+      EXPECT_EQ(claim["verdict"], "holds") << id;
+    }
+  }
+  EXPECT_EQ(ids, "abcdefghijkl");
+}
+
+// With fewer than three cores the devices share them, which spoils the times but not the commands.
+TEST(SlowClaims, UnlikeDevicesAreMeasuredWhereThereAreCoresForThem) {
+  const Scratch scratch;
+  Lab lab({.best = two_cpus, .several = two_cpus, .cores = 3}, scratch.path(), true, [&](const Words& words) {
+    return run_dpdemo(scratch, fmt::format("{} --json", fmt::join(words, " "))).out;
+  });
+  const ClaimResult result = put_to_the_test(*std::ranges::find(all_claims(), "g", &Claim::id), lab);
+  EXPECT_EQ(result.error, "");
+  for (const Finding& finding : result.findings) EXPECT_GT(finding.value.value_or(0), 0) << finding.rule;
+  EXPECT_THAT(claim_text(result), HasSubstr("in shares of 128 and 64 images"));
+}
+
+}  // namespace
+}  // namespace dpdemo::test
