@@ -7,6 +7,7 @@
 
 #include "claims/experiments.h"
 #include "claims/materials.h"
+#include "core/disk.h"
 
 namespace dpdemo::claims {
 namespace {
@@ -96,6 +97,7 @@ void race_a_cpu(Lab& lab) {
                              Work{"larger_network", "resnet50", 112, 50, 2}};
   for (const Work& work : works) record_lead(lab, work);
 
+  const Temporary weights(lab.folder() / "resnet18");  // large, and of no further use
   lab.run(
       "train --backend cpu --model resnet18 --data synthetic --freeze backbone --batch 1 --steps 1 --out "
       "resnet18");

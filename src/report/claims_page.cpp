@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cctype>
 #include <map>
 
 #include "core/units.h"
@@ -38,8 +39,9 @@ std::vector<chart::Figure> bar_charts(const std::string& name, const std::vector
   for (const auto& [kind, bars] : groups) {
     if (bars.size() < 2) continue;
     const chart::Axis& axis = axes.at(kind.first);
-    charts.push_back(
-        {name, "Figures of " + axis.quantity, name_of(kind.second), chart::Bars{.axis = axis, .bars = bars}});
+    std::string title = axis.quantity;
+    title[0] = static_cast<char>(std::toupper(title[0]));
+    charts.push_back({name, title, name_of(kind.second), chart::Bars{.axis = axis, .bars = bars}});
   }
   return charts;
 }
