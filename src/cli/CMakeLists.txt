@@ -15,6 +15,7 @@ add_executable(dpdemo
   plan_command.cpp predict_command.cpp profile.cpp resume.cpp run_folder.cpp saved_run.cpp scale_command.cpp
   settings.cpp setup.cpp shipped.cpp sizing.cpp sweep_command.cpp timing.cpp train_command.cpp workers.cpp)
 target_sources(dpdemo PRIVATE exercise_command.cpp)
+target_sources(dpdemo PRIVATE reports.cpp step_views.cpp)
 file(RELATIVE_PATH data ${CMAKE_INSTALL_FULL_LIBEXECDIR}/dpdemo ${CMAKE_INSTALL_FULL_DATADIR}/dpdemo)
 set_source_files_properties(shipped.cpp PROPERTIES COMPILE_DEFINITIONS DPDEMO_DATA_FROM_PROGRAM="${data}")
 dpdemo_configure(dpdemo)

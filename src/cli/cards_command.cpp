@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/comparison.h"
 #include "cli/estimating.h"
+#include "cli/reports.h"
 #include "cli/sizing.h"
 #include "cli/timing.h"
 #include "core/error.h"
@@ -180,7 +181,7 @@ Answer cards_command(const Options& options, std::FILE* out) {
   std::ranges::stable_sort(result.offers, {}, [](const Offer& offer) {
     return std::pair(offer.cards.size(), -offer.images_per_second.value_or(0));
   });
-  return {cards_text(result), cards_json(result)};
+  return {cards_text(result) + save_study(options, "cards", cards_page(result)), cards_json(result)};
 }
 
 }  // namespace dpdemo

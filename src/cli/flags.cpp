@@ -83,7 +83,7 @@ const std::vector<Flag>& all_flags() {
       {"sample-every", number, "STEPS", "write a sample grid this often; 0 for never (a tenth of the run)", "GANs"},
 
       {"config", path, "FILE", "a .toml file with these names as keys; flags win", "Output"},
-      {"out", path, "DIR", "the run's folder (a new one under runs/)", "Output"},
+      {"out", path, "DIR", "the run's or report's folder (a new one under runs/; for plan, none)", "Output"},
       {"resume", path, "DIR", "go on with the run in this folder; flags change its layout or length", "Output", "train"},
       {"checkpoint-every", number, "STEPS", "save this often, besides at Ctrl-C and at the end", "Output"},
       {"checkpoint-minutes", number, "M", "save this often (10 with no --checkpoint-every); 0 for never", "Output"},
@@ -91,6 +91,7 @@ const std::vector<Flag>& all_flags() {
       {"json", toggle, "", "one JSON object on standard output, the rest on standard error", "Output"},
 
       {"profile", toggle, "", "after the run, time each operator against its roofline", "Output", "train"},
+      {"trace", toggle, "", "write one step as trace.json, for Perfetto; plan estimates it for --card", "Output", "train plan"},
       {"save", path, "FILE", "", "Output", "calibrate"},
       {"programs", toggle, "", "list every device's instructions", "Output", "plan"},
       {"compare", text, "FLAG=A,B", "try each value; may be repeated, for every combination", "Study", "oom scale sweep"},

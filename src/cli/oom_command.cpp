@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/comparison.h"
+#include "cli/reports.h"
 #include "cli/sizing.h"
 #include "cli/timing.h"
 #include "core/disk.h"
@@ -18,6 +19,8 @@
 namespace dpdemo {
 namespace {
 
+constexpr size_t most_curves = 6;  // in the report of a comparison
+
 // A tenth below the ceiling, and a multiple of 8 on each device where there is room, as tensor cores like.
 int64_t recommend(int64_t largest, int64_t least) {
   const int64_t size = largest * 9 / 10;
@@ -28,16 +31,7 @@ int64_t recommend(int64_t largest, int64_t least) {
 std::vector<MemoryPoint> memory_curve(const Sizing& sizing, int64_t largest) {
   std::set<int64_t> sizes{sizing.least(), largest + 1};
   for (int64_t quarters = 1; quarters <= 5; ++quarters) sizes.insert(largest * quarters / 4);
-  std::vector<MemoryPoint> curve;
-  for (int64_t size : sizes) {
-    if (size < sizing.least() || size > sizing.most()) continue;
-    const PlanRequest request = sizing.request(size);
-    const Plan plan = plan_memory(request);
-    const int rank = fullest_device(plan, request.capacities);
-    curve.push_back({size, plan.devices[rank].planned_bytes(), request.capacities[rank],
-                     named_bytes(plan.devices[rank])});
-  }
-  return curve;
+  return memory_at(sizing, sizes);
 }
 
 // A whole run in fresh processes: a step with its collectives and update, evaluation, and saving. Returns the
@@ -117,8 +111,7 @@ Ceiling find_ceiling(const Setup& setup, bool with_curve, std::FILE* out) {
         "probe",
         "it needs the GPUs to be here. A CPU's allocations do not fail until the system kills a process.");
   }
-  const Layout& layout = setup.request.layout;
-  Ceiling ceiling{.of_micro_batch = layout.micro_batch > 0 || layout.schedule.kind == Schedule::Kind::custom};
+  Ceiling ceiling{.of_micro_batch = limits_micro_batch(setup.request.layout)};
   const Sizing sizing(setup, ceiling.of_micro_batch ? Sizing::Of::micro_batch : Sizing::Of::batch);
   ceiling.largest = sizing.largest();
   if (probe) probe_ceiling(ceiling, setup, sizing, out);
@@ -150,10 +143,15 @@ Answer oom_command(const Options& options, std::FILE* out) {
 
   std::vector<Ceiling> ceilings;
   for (const Changes& changes : rows) {
-    ceilings.push_back(find_ceiling(with_shares(base.with(changes), out), rows.size() == 1, out));
+    ceilings.push_back(
+        find_ceiling(with_shares(base.with(changes), out), ceilings.size() < most_curves, out));
     ceilings.back().flags = flags_text(changes);
   }
-  return {ceilings_text(ceilings), ceilings_json(ceilings)};
+  const std::string saved = save_study(options, "oom", ceilings_page(ceilings));
+  for (Ceiling& ceiling : ceilings) {
+    if (rows.size() > 1) ceiling.curve.clear();  // only some rows have one
+  }
+  return {ceilings_text(ceilings) + saved, ceilings_json(ceilings)};
 }
 
 }  // namespace dpdemo

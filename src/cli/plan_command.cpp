@@ -6,7 +6,9 @@
 
 #include "cli/commands.h"
 #include "cli/estimating.h"
+#include "cli/reports.h"
 #include "cli/sizing.h"
+#include "cli/step_views.h"
 #include "cli/timing.h"
 #include "core/error.h"
 #include "report/estimates.h"
@@ -53,10 +55,26 @@ std::string list_programs(const Plan& plan, const std::optional<Estimate>& step)
   return text;
 }
 
+std::string save_pictures(const Setup& setup, const Plan& plan, const PlanResult& result,
+                          const std::optional<Estimate>& step) {
+  const bool traces = setup.options.toggle("trace");
+  if (!traces && !setup.options.has("out")) return "";
+  const StepViews views =
+      step ? estimated_views(setup, plan, *step, traces ? plan.devices.size() : most_drawn_devices)
+           : StepViews{};
+  return save_study(setup.options, "plan",
+                    plan_page(result, memory_around(setup, plan), views, bytes_in_use(plan)),
+                    traces && views.trace ? &*views.trace : nullptr);
+}
+
 }  // namespace
 
 Answer plan_command(const Options& options, std::FILE* out) {
   const Setup setup = with_shares(Setup(options, Purpose::study), out);
+  if (options.toggle("trace") && !on_listed_cards(setup))
+    options.reject(
+        "trace",
+        "a plan has no times without --card. Add that, or trace a real step with `dpdemo train --trace`.");
   const Plan plan = make_plan(setup.request);
   PlanResult result{.overview = setup.overview(plan),
                     .fits = fullness(plan, setup.request.capacities) <= 1,
@@ -74,7 +92,8 @@ Answer plan_command(const Options& options, std::FILE* out) {
     }
   }
   if (options.toggle("programs")) result.programs = list_programs(plan, step);
-  return {plan_text(result) + (result.estimate ? estimate_text(*result.estimate, result.fits) : ""),
+  return {plan_text(result) + (result.estimate ? estimate_text(*result.estimate, result.fits) : "") +
+              save_pictures(setup, plan, result, step),
           plan_json(result)};
 }
 

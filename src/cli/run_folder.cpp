@@ -17,16 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Whether it is new.
-bool make_folder(const fs::path& folder) {
-  std::error_code error;
-  const bool made = fs::create_directories(folder, error);
-  if (error)
-    fail(Failure::input, "cannot make the folder {}: {}. Name another with --out.", folder.string(),
-         error.message());
-  return made;
-}
-
 // The user's options, and every default that affects the result, in case a later version has others.
 Options complete_options(const Setup& setup) {
   const Settings& settings = setup.settings;
@@ -113,16 +103,6 @@ uintmax_t metrics_bytes(const fs::path& path, int64_t step) {
   return bytes;
 }
 
-fs::path new_folder_for(const Setup& setup) {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
-  const std::string stem = fmt::format("runs/{:%Y%m%d-%H%M%S}-{}", local, setup.settings.model.name);
-  fs::path folder = stem;
-  for (int copy = 2; !make_folder(folder); ++copy) folder = fmt::format("{}-{}", stem, copy);
-  return folder;
-}
-
 void require_no_run(const Options& options, const fs::path& folder) {
   for (const char* file : {"config.toml", "metrics.csv", "summary.json", weights_file, checkpoints_folder}) {
     if (!fs::exists(folder / file)) continue;
@@ -136,6 +116,25 @@ void require_no_run(const Options& options, const fs::path& folder) {
 }
 
 }  // namespace
+
+bool make_folder(const fs::path& folder) {
+  std::error_code error;
+  const bool made = fs::create_directories(folder, error);
+  if (error)
+    fail(Failure::input, "cannot make the folder {}: {}. Name another with --out.", folder.string(),
+         error.message());
+  return made;
+}
+
+fs::path new_folder_under_runs(const std::string& name) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  const std::string stem = fmt::format("runs/{:%Y%m%d-%H%M%S}-{}", local, name);
+  fs::path folder = stem;
+  for (int copy = 2; !make_folder(folder); ++copy) folder = fmt::format("{}-{}", stem, copy);
+  return folder;
+}
 
 RunFolder::RunFolder(const Setup& setup) {
   const Options& options = setup.options;
@@ -151,7 +150,8 @@ RunFolder::RunFolder(const Setup& setup) {
     lock_.emplace(path_);
     return;
   }
-  path_ = options.has("out") ? fs::path(options.text("out")) : new_folder_for(setup);
+  path_ =
+      options.has("out") ? fs::path(options.text("out")) : new_folder_under_runs(setup.settings.model.name);
   made_ = make_folder(path_) || !options.has("out");
   require_no_run(options, path_);
   lock_.emplace(path_);

@@ -9,6 +9,11 @@
 
 namespace dpdemo {
 
+// Returns whether it is new. Fails with Failure::input.
+bool make_folder(const std::filesystem::path& folder);
+// Makes runs/DATE-TIME-NAME.
+std::filesystem::path new_folder_under_runs(const std::string& name);
+
 // A run's folder, which no other run can have while this object, or any rank forked meanwhile, lives.
 class RunFolder {
  public:

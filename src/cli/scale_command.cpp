@@ -9,7 +9,9 @@
 #include "cli/comparison.h"
 #include "cli/estimating.h"
 #include "cli/losses.h"
+#include "cli/reports.h"
 #include "cli/sizing.h"
+#include "cli/step_views.h"
 #include "cli/timing.h"
 #include "core/error.h"
 #include "core/text.h"
@@ -21,6 +23,7 @@ namespace dpdemo {
 namespace {
 
 constexpr double timed_seconds = 1.5;  // of each repeat
+constexpr size_t most_timelines = 4;   // in the report of a comparison
 const std::vector<int> usual_counts{1, 2, 4, 8};
 
 // One number of devices, and what has been seen of it.
@@ -31,6 +34,7 @@ struct Trial {
   int64_t steps = 0;
   std::vector<Pace> paces;          // by repeat
   std::vector<Estimate> estimates;  // likewise, each from the ceilings that were measured beside it
+  std::optional<StepTrace> trace;   // of the latest
 };
 
 // The longest of the lists that have a value for each device; 0 if none has.
@@ -114,6 +118,7 @@ std::vector<Trial> prepare_trials(const Setup& one, const Options& options, cons
 JobResult run(const Trial& trial, int64_t steps) {
   Job job = trial.setup->job(trial.plan);
   job.steps = steps;
+  job.traces = steps > 1;
   job.rate = 0;  // the same work, and it cannot diverge
   return run_job(job);
 }
@@ -134,6 +139,7 @@ void measure(Trial& trial) {
   const JobResult result = run(trial, trial.steps);
   Pace& pace = trial.paces.emplace_back(Pace{result.images_per_second});
   trial.point.link = result.ranks.size() > 1 ? result.ranks[result.lead].route : "none";
+  trial.trace = measured_trace(*trial.setup, trial.plan, result);
   trial.point.measured_peak_bytes.clear();
   for (const RankResult& rank : result.ranks) {
     const double total = rank.times.compute + rank.times.link + rank.times.input;
@@ -215,7 +221,16 @@ Setup one_device(const Options& options, const std::vector<Setup>& earlier) {
   return like.with(first_devices(options, 1));
 }
 
-ScaleSeries study_scaling(const Setup& one, const Options& options, std::FILE* out) {
+// A step on the most devices that could be had.
+StepViews views_of(const std::vector<Trial>& trials, bool estimated) {
+  const auto last = std::find_if(trials.rbegin(), trials.rend(),
+                                 [](const Trial& trial) { return trial.setup.has_value(); });
+  if (last == trials.rend()) return {};
+  return estimated ? estimated_views(*last->setup, last->plan, last->estimates[0]) : StepViews{last->trace};
+}
+
+ScaleSeries study_scaling(const Setup& one, const Options& options, std::vector<StepViews>& steps,
+                          std::FILE* out) {
   const int64_t repeats = options.integer("repeats", 1, 1000).value_or(3);
   ScaleSeries series{.estimated = on_listed_cards(one), .per_device_batch = options.has("device-batch")};
   std::vector<Trial> trials = prepare_trials(one, options, device_counts(options), out);
@@ -227,6 +242,7 @@ ScaleSeries study_scaling(const Setup& one, const Options& options, std::FILE* o
     }
     series.points.push_back(conclude(trial, trials[0]));
   }
+  if (steps.size() < most_timelines) steps.push_back(views_of(trials, series.estimated));
   return series;
 }
 
@@ -239,13 +255,14 @@ Answer scale_command(const Options& options, std::FILE* out) {
   for (const Changes& changes : all) singles.push_back(one_device(changed(options, changes), singles));
 
   ScaleResult result{.error = estimate_error()};
+  std::vector<StepViews> steps;
   for (size_t index = 0; index < all.size(); ++index) {
     const std::string flags = flags_text(all[index]);
     if (!flags.empty() && !on_listed_cards(singles[index])) print(out, flags + "\n");
-    result.series.push_back(study_scaling(singles[index], changed(options, all[index]), out));
+    result.series.push_back(study_scaling(singles[index], changed(options, all[index]), steps, out));
     result.series.back().flags = flags;
   }
-  return {scale_text(result), scale_json(result)};
+  return {scale_text(result) + save_study(options, "scale", scale_page(result, steps)), scale_json(result)};
 }
 
 }  // namespace dpdemo

@@ -28,6 +28,11 @@ class Sizing {
   int64_t multiple_ = 1;  // the batch over the size
 };
 
+// Whether the layout fixes its micro-batches, so that their size decides the memory, and not the batch.
+inline bool limits_micro_batch(const Layout& layout) {
+  return layout.micro_batch > 0 || layout.schedule.kind == Schedule::Kind::custom;
+}
+
 // The size of the fewest even micro-batches in which the setup's own batch fits, or 0 if none do.
 int64_t fitting_micro_batch(const Setup& setup);
 

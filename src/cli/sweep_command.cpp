@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/comparison.h"
+#include "cli/reports.h"
 #include "cli/study_folder.h"
 #include "cli/workers.h"
 #include "core/disk.h"
@@ -76,6 +77,15 @@ void train_into(Options options, const std::string& folder) {
   print(log.get(), train_command(options, log.get()).text);
 }
 
+Page page_of(const SweepResult& result, const Setup& first) {
+  std::vector<Curve> losses(std::min(result.runs.size(), most_drawn_runs));
+  for (size_t index = 0; index < losses.size(); ++index) {
+    std::vector<Curve> columns = read_metrics(result.runs[index].folder);
+    if (!columns.empty()) losses[index] = std::move(columns[0]);
+  }
+  return sweep_page(result, first.overview(plan_memory(first.request)), losses);
+}
+
 }  // namespace
 
 Answer sweep_command(const Options& options, std::FILE* out) {
@@ -125,9 +135,10 @@ Answer sweep_command(const Options& options, std::FILE* out) {
 
   const std::string json = sweep_json(result);
   write_text_file(folder / "sweep.json", json);
+  const std::string saved = save_report(folder, page_of(result, first.with(all[0])));
   // That some settings fail is a finding. That all do is a failure.
   const bool none = std::ranges::count(result.runs, 0, &SweepRun::exit_code) == 0;
-  return {sweep_text(result), json, none ? result.runs[0].exit_code : 0};
+  return {sweep_text(result) + saved, json, none ? result.runs[0].exit_code : 0};
 }
 
 }  // namespace dpdemo

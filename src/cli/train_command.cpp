@@ -2,9 +2,11 @@
 #include "cli/commands.h"
 #include "cli/display.h"
 #include "cli/profile.h"
+#include "cli/reports.h"
 #include "cli/resume.h"
 #include "cli/run_folder.h"
 #include "cli/sizing.h"
+#include "cli/step_views.h"
 #include "cli/timing.h"
 #include "core/text.h"
 #include "data/notes.h"
@@ -107,12 +109,18 @@ Answer already_finished(const Job& job) {
 }
 
 // Whatever ends it early, the error says how to go on.
-JobResult run_to_the_end(const Job& job) {
+JobResult run_to_the_end(const Job& job, const Overview& overview) {
   try {
     JobResult run = run_job(job);
     if (run.ranks[run.lead].steps_done == job.steps || !owns_run(job.plan)) return run;
     fail(Failure::interrupted, "interrupted after step {} of {}.", run.ranks[run.lead].steps_done, job.steps);
   } catch (const Error& error) {
+    // A run that failed to start must leave its folder as it was.
+    if (owns_run(job.plan) && (error.kind() == Failure::diverged || error.kind() == Failure::interrupted)) {
+      const RunRecord record = read_run_record(job.folder, job.plan);
+      if (!record.losses.empty() && !std::filesystem::exists(job.folder / "summary.json"))
+        save_report(job.folder, unfinished_page(overview, record, error.what()));
+    }
     const auto checkpoints = list_checkpoints(job.folder);
     if (checkpoints.empty()) throw;
     Changes changes;
@@ -127,6 +135,18 @@ JobResult run_to_the_end(const Job& job) {
 bool profiles(const Setup& setup, const Job& job, const JobResult& run) {
   return setup.options.toggle("profile") && job.steps_done < job.steps &&
          std::ranges::none_of(run.ranks, &RankResult::stopped);
+}
+
+std::string save_pictures(const Setup& setup, const Job& job, const JobResult& run,
+                          const TrainResult& result) {
+  const std::optional<StepTrace> trace = measured_trace(setup, job.plan, run);
+  const bool wanted = setup.options.toggle("trace");
+  const Page page =
+      train_page(result, read_run_record(job.folder, job.plan), memory_around(setup, job.plan), trace);
+  const std::string saved = save_report(job.folder, page, wanted && trace ? &*trace : nullptr);
+  if (!wanted || trace) return saved;
+  return saved + fmt::format("No trace was written: {}.\n",
+                             setup.hardware.emulated ? "the GPUs are emulated" : "no step was left to time");
 }
 
 // The summary is written before the baseline runs too, so that a run that is ended during that has one.
@@ -154,7 +174,9 @@ Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainR
   }
   const std::string json = train_json(result);
   write_text_file(job.folder / "summary.json", json);
-  return {summary_text(result) + (result.profile ? profile_text(*result.profile) : ""), json};
+  return {summary_text(result) + (result.profile ? profile_text(*result.profile) : "") +
+              save_pictures(setup, job, run, result),
+          json};
 }
 
 }  // namespace
@@ -175,6 +197,8 @@ Answer train_command(const Options& options, std::FILE* out) {
   if (folder && resuming) job.checkpoint = checkpoint_to_resume(job.folder, setup, plan);
   job.folder = from_owner(plan, job.folder.string());
   job.steps_done = std::stoll(from_owner(plan, std::to_string(job.checkpoint ? job.checkpoint->step : 0)));
+  // A lone step is all that the speed has to go by, so it gets the timers only if the user asks.
+  job.traces = setup.options.toggle("trace") || job.steps - job.steps_done > 1;
   const bool finished = folder && job.steps_done == job.steps && is_finished(job.folder, job.steps);
   if (from_owner(plan, finished ? "finished" : "") == "finished")
     return folder ? already_finished(job) : Answer{};
@@ -190,7 +214,7 @@ Answer train_command(const Options& options, std::FILE* out) {
     begin_run(setup, job.folder, job.steps_done);
     return std::make_unique<Display>(result.overview, job, out);
   };
-  const JobResult run = run_to_the_end(job);
+  const JobResult run = run_to_the_end(job, result.overview);
   if (folder) return conclude(setup, job, run, result, out);
   if (profiles(setup, job, run)) measure_profile(setup, run);
   return {};

@@ -7,7 +7,8 @@ dpdemo_library(report
 target_sources(dpdemo_report PRIVATE estimates.cpp studies.cpp studies_json.cpp)
 
 dpdemo_library(pages
-  SOURCES charts/bars.cpp charts/canvas.cpp charts/plot.cpp charts/ruler.cpp charts/timeline.cpp page.cpp
-  USES dpdemo_report)
-target_sources(dpdemo_pages PRIVATE claims_page.cpp)
+  SOURCES charts/bars.cpp charts/canvas.cpp charts/plot.cpp charts/ruler.cpp charts/timeline.cpp figures.cpp
+          claims_page.cpp page.cpp run_pages.cpp study_pages.cpp trace.cpp
+  USES dpdemo_report
+  PRIVATE nlohmann_json::nlohmann_json)
 target_compile_options(dpdemo_pages PRIVATE -O1) # it compiles sooner, and a page still takes milliseconds

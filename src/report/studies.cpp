@@ -85,13 +85,12 @@ std::string series_text(const ScaleSeries& series) {
 }
 
 Row offer_row(const Offer& offer, bool with_cloud) {
-  const bool twins = offer.cards.size() == 2 && offer.cards[0] == offer.cards[1];
   std::string fits = offer.fits ? "yes" : "no";
   if (offer.smaller_micro_batch > 0) fits = fmt::format("{} at a time", offer.smaller_micro_batch);
   if (offer.images_per_second && (offer.mode == "model" || offer.mode == "sharded"))
     fits += ", " + offer.mode + " mode";
   const auto dollars = [&](double usd) { return format_figure(usd) + (offer.users_price ? "*" : ""); };
-  Row row{twins ? "2 x " + offer.cards[0] : fmt::format("{}", fmt::join(offer.cards, " + ")),
+  Row row{offer.name(),
           offer.precision,
           offer.precision.empty() ? "-" : fits,
           format_count(offer.largest),
@@ -190,6 +189,11 @@ std::string sweep_text(const SweepResult& result) {
                         format_duration(one_by_one));
   }
   return text + fmt::format("Saved in {}\n", result.folder);
+}
+
+std::string Offer::name() const {
+  const bool twins = cards.size() == 2 && cards[0] == cards[1];
+  return twins ? "2 x " + cards[0] : fmt::format("{}", fmt::join(cards, " + "));
 }
 
 std::optional<double> Offer::images_per_second_per_usd() const { return ratio(images_per_second, usd); }

@@ -114,6 +114,7 @@ struct Offer {
   std::string reason;  // why it has no speed
   std::optional<double> break_even_hours;
 
+  std::string name() const;  // "2 x RTX 3090"
   std::optional<double> images_per_second_per_usd() const;
   std::optional<double> images_per_second_per_watt() const;
   std::optional<double> usd_per_gib() const;

@@ -120,7 +120,8 @@ void Executor::connect(Link& host, const std::vector<Group>& groups) {
 }
 
 // The heart of the runtime. Nothing here waits: it only hands work and events to the device's streams.
-void Executor::enqueue(const Loaded& loaded, const Turn& turn) {
+void Executor::enqueue(const Loaded& loaded, const Turn& turn,
+                       std::span<const std::unique_ptr<Event>> trace) {
   const Program& program = *loaded.program;
   auto stall = turn.stalls.begin();
   auto timed = turn.timed.begin();
@@ -133,6 +134,7 @@ void Executor::enqueue(const Loaded& loaded, const Turn& turn) {
       if (stream == Stream::compute) (stall++)->end->record(stream);
     }
 
+    if (!trace.empty()) trace[2 * index]->record(stream);
     if (std::holds_alternative<Op>(instruction.action)) {
       if (timed != turn.timed.end()) timed->begin->record(stream);
       loaded.operators[index]();
@@ -148,6 +150,7 @@ void Executor::enqueue(const Loaded& loaded, const Turn& turn) {
         device_.copy(on_host.data(), on_device, std::ssize(on_host), Direction::to_host, stream);
       }
     }
+    if (!trace.empty()) trace[2 * index + 1]->record(stream);
     if (loaded.events[index]) loaded.events[index]->record(stream);
   }
 }
@@ -181,10 +184,16 @@ void Executor::run(const Program& program, const PortHandler& fill, PortHandler 
       fill(what.port, bytes);
     }
   }
+  std::vector<std::unique_ptr<Event>> trace;
+  if (trace_start_ && traced_ < most_traced_spans) {
+    trace.resize(2 * program.instructions.size());
+    for (std::unique_ptr<Event>& event : trace) event = device_.make_event(EventUse::timing);
+    traced_ += program.instructions.size();
+  }
   turn.start->record(Stream::compute);
-  turn.launch();
+  trace_start_ ? enqueue(loaded, turn, trace) : turn.launch();
   turn.finish->record(Stream::compute);
-  pending_.push_back({&loaded, &turn, std::move(collect)});
+  pending_.push_back({&loaded, &turn, std::move(collect), std::move(trace)});
 }
 
 void Executor::collect_oldest() {
@@ -193,6 +202,7 @@ void Executor::collect_oldest() {
   const Turn& turn = *oldest.turn;
   turn.finish->wait();
   add_times(*oldest.loaded, turn);
+  if (!oldest.trace.empty()) add_spans(oldest);
   for (const Instruction* transfer : oldest.loaded->transfers) {
     if (is_upload(*transfer) || !oldest.collect) continue;
     oldest.collect(std::get<Transfer>(transfer->action).port, host_end(*transfer, turn.page));
@@ -212,6 +222,27 @@ void Executor::add_times(const Loaded& loaded, const Turn& turn) {
   seconds.resize(loaded.operators.size());
   for (const TimedOperator& timed : turn.timed)
     seconds[timed.instruction] += timed.end->seconds_since(*timed.begin);
+}
+
+void Executor::add_spans(const Pending& run) {
+  const auto is_it = [&](const Repeat& repeat) { return &repeat.program == run.loaded->program; };
+  const auto repeat = static_cast<int>(std::ranges::find_if(plan_.step, is_it) - plan_.step.begin());
+  for (int index = 0; 2 * index < std::ssize(run.trace); ++index) {
+    spans_.push_back({repeat, index, run.trace[2 * index]->seconds_since(*trace_start_),
+                      run.trace[2 * index + 1]->seconds_since(*trace_start_)});
+  }
+}
+
+void Executor::begin_trace() {
+  trace_start_ = device_.make_event(EventUse::timing);
+  trace_start_->record(Stream::compute);
+  traced_ = 0;
+}
+
+std::vector<TimedSpan> Executor::end_trace() {
+  drain();
+  trace_start_.reset();
+  return std::exchange(spans_, {});
 }
 
 // The run before last may be using the page that the next one needs.

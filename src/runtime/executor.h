@@ -21,6 +21,17 @@ struct StreamTimes {
   std::vector<std::vector<double>> operators;
 };
 
+// One run of one instruction, in seconds from the start of its trace.
+struct TimedSpan {
+  int repeat = 0;       // index into DevicePlan::step
+  int instruction = 0;  // into that program
+  double start = 0;
+  double end = 0;
+};
+
+// A trace ends with the run that reaches this many.
+inline constexpr size_t most_traced_spans = 50'000;
+
 // Runs one device's programs. The host stays ahead of the device: while one run computes, it fills in and
 // launches the next. So there are two pages of host memory, which take turns.
 class Executor {
@@ -47,6 +58,11 @@ class Executor {
 
   // Over the runs collected since the last call.
   StreamTimes take_times();
+
+  // Between these two, the step's programs are launched an instruction at a time, with timing events around
+  // each. The captured launches stay free of those. All ranks trace the same runs, from an idle device.
+  void begin_trace();
+  std::vector<TimedSpan> end_trace();
 
  private:
   // A point where the compute stream may have to wait for another.
@@ -85,16 +101,18 @@ class Executor {
     const Loaded* loaded;
     const Turn* turn;
     PortHandler collect;
+    std::vector<std::unique_ptr<Event>> trace;  // two for each instruction, if the run is traced
   };
 
   void load(const Program& program);
   Turn make_turn(const Program& program, std::byte* page);
   void time_operators(size_t part);
   Operands operands_of(const Program& program, const Instruction& instruction) const;
-  void enqueue(const Loaded& loaded, const Turn& turn);
+  void enqueue(const Loaded& loaded, const Turn& turn, std::span<const std::unique_ptr<Event>> trace = {});
   void call_link(const Program& program, const Instruction& instruction);
   void collect_oldest();
   void add_times(const Loaded& loaded, const Turn& turn);
+  void add_spans(const Pending& run);
 
   Device& device_;
   const DevicePlan& plan_;
@@ -104,6 +122,9 @@ class Executor {
   std::deque<Pending> pending_;
   int64_t runs_ = 0;
   StreamTimes times_;
+  std::unique_ptr<Event> trace_start_;  // while there is a trace
+  size_t traced_ = 0;                   // instructions launched for it
+  std::vector<TimedSpan> spans_;
 };
 
 }  // namespace dpdemo

@@ -51,6 +51,7 @@ struct Job {
   int64_t steps = 1;
   double time_limit = 0;  // if not 0, a run on one device ends early once it has timed this many seconds
   bool times_operators = false;  // for a profile
+  bool traces = false;           // times each instruction of the last warm-up step, or else of the only step
   int64_t sample_every = 0;      // steps between a GAN's sample grids; 0 for a classifier
   RateSchedule schedule = RateSchedule::constant;
   double rate = 0;
@@ -81,6 +82,9 @@ struct RankResult : History {
   int64_t timed_steps = 0;
   double seconds = 0;
   StreamTimes times;  // here `input` is also the time for which the host left the device idle
+
+  int64_t traced_step = 0;
+  std::vector<TimedSpan> trace;
 
   DeviceUsage usage;
   std::string route;

@@ -50,11 +50,13 @@ RankResult Trainer::run() {
   start();
   int64_t step = job_.steps_done;
   const int64_t warm = step + warm_up_steps(job_);
+  const int64_t traced = job_.traces ? std::max(warm, step + 1) : 0;
   if (step == job_.steps && evaluates_after(step)) evaluate(step);  // only the summary was missing
 
   while (step < job_.steps && !result_.stopped && !has_timed_enough(step)) {
     if (step >= warm && !timing_) start_clock(step);
-    launch_step(++step);
+    ++step;
+    step == traced ? trace_step(step) : launch_step(step);
     executor_.make_room();  // the next launch would wait here anyway, and a signal may come meanwhile
     if (pauses_.due_after(step) || evaluates_after(step)) pause(step);
   }
@@ -115,6 +117,16 @@ void Trainer::launch_step(int64_t step) {
     };
     for (int64_t time = 0; time < repeat.times; ++time) executor_.run(repeat.program, fill, collect);
   }
+}
+
+// The ranks set off together, so their times have the same zero, even on different machines.
+void Trainer::trace_step(int64_t step) {
+  executor_.drain();
+  barrier();
+  executor_.begin_trace();
+  launch_step(step);
+  result_.trace = executor_.end_trace();
+  result_.traced_step = step;
 }
 
 void Trainer::finish_update(int phase, const StepState& state) {

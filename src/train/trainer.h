@@ -22,6 +22,7 @@ class Trainer {
   bool leads() const { return host_.rank() == lead_rank(job_.plan); }
   void start();
   void launch_step(int64_t step);
+  void trace_step(int64_t step);
   void finish_update(int phase, const StepState& state);
   void finish_step(const StepRecord& record);
   void pause(int64_t step);

@@ -52,7 +52,7 @@ TEST_F(Memory, PlanPredictsWhatTrainAllocates) {
 
 TEST_F(Memory, OomProvesItsAnswer) {
   const std::string flags = "--backend cpu --data shapes --gpus 2 --memory 40MiB,30MiB --precision fp32 ";
-  const nlohmann::json ceiling = json("oom " + flags);
+  const nlohmann::json ceiling = json("oom --out oom " + flags);
   const int largest = ceiling["max_batch"];
   EXPECT_EQ(ceiling["verified"], true);
   EXPECT_EQ(ceiling["ceiling"], "plan");

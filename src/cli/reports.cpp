@@ -1,0 +1,165 @@
+#include "cli/reports.h"
+
+#include <algorithm>
+#include <charconv>
+#include <fstream>
+
+#include "cli/run_folder.h"
+#include "core/disk.h"
+#include "core/error.h"
+#include "core/text.h"
+#include "core/units.h"
+#include "data/sample_file.h"
+#include "data/writers.h"
+#include "runtime/ranks.h"
+
+namespace dpdemo {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int largest_picture_side = 512;
+
+std::string no_report() { return fmt::format("No report was written: {}\n", current_error().what()); }
+
+// The same flags often go to `train` and to `plan`. A run's or a sweep's own report must outlast that.
+fs::path study_folder(const Options& options, const std::string& command) {
+  if (!options.has("out")) return new_folder_under_runs(command);
+  fs::path folder = options.text("out");
+  if (fs::exists(folder / "metrics.csv") || fs::exists(folder / "sweep.json")) folder /= command;
+  make_folder(folder);
+  return folder;
+}
+
+// The file's bytes, or those of a smaller copy.
+std::string small_png(const fs::path& path) {
+  if (fs::file_size(path) < 3 * largest_picture_side * largest_picture_side) return read_whole_file(path);
+  const Preprocessing wanted{.shape = {largest_picture_side, largest_picture_side, 3}};
+  const Temporary copy(path.string() + ".small");
+  write_png(copy.path(), wanted.shape, read_sample_file(path, wanted));
+  return read_whole_file(copy.path());
+}
+
+// The first grid and the last.
+std::vector<PageImage> read_samples(const fs::path& folder) {
+  std::map<int64_t, fs::path> grids;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder / "samples", absent)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("step-") && name.ends_with(".png"))
+      grids[std::strtoll(name.c_str() + name.find('-') + 1, nullptr, 10)] = entry.path();
+  }
+  if (grids.size() > 2) grids.erase(std::next(grids.begin()), std::prev(grids.end()));
+  std::vector<PageImage> images;
+  for (const auto& [step, path] : grids) {
+    try {
+      images.push_back(
+          {small_png(path), fmt::format("The generator's samples after step {}.", format_count(step))});
+    } catch (const std::runtime_error&) {
+      continue;  // a run that was killed can leave half a picture
+    }
+  }
+  return images;
+}
+
+}  // namespace
+
+std::string save_report(const fs::path& folder, const Page& page, const StepTrace* trace) {
+  try {
+    write_report(folder, page);
+    const std::string text = fmt::format("Report: {}\n", (folder / report_file).string());
+    if (trace == nullptr) return text;
+    write_text_file(folder / trace_file, trace_json(*trace));
+    return text + fmt::format("Trace ({}), for ui.perfetto.dev: {}\n", trace->basis(),
+                              (folder / trace_file).string());
+  } catch (const std::runtime_error&) {
+    return no_report();
+  }
+}
+
+std::string save_study(const Options& options, const std::string& command, const Page& page,
+                       const StepTrace* trace) {
+  try {
+    return save_report(study_folder(options, command), page, trace);
+  } catch (const std::runtime_error&) {
+    return no_report();
+  }
+}
+
+std::vector<Curve> read_metrics(const fs::path& folder) {
+  std::ifstream file(folder / "metrics.csv");
+  std::string row;
+  std::getline(file, row);
+  const std::vector<std::string> names = split(row, ',');
+  std::vector<Curve> columns(names.size());
+  // A last row that lacks its line end is only half of one.
+  while (std::getline(file, row) && !file.eof()) {
+    const char* const end = row.data() + row.size();
+    const char* cell = row.data();
+    double step = 0;
+    std::from_chars(cell, end, step);
+    for (size_t index = 1; index < names.size() && (cell = std::find(cell, end, ',')) != end; ++index) {
+      double value = 0;
+      ++cell;
+      if (!names[index].ends_with("loss") && names[index] != "ada_probability") continue;
+      if (std::from_chars(cell, end, value).ec == std::errc()) columns[index].points.push_back({step, value});
+    }
+  }
+  for (size_t index = 0; index < names.size(); ++index) columns[index].name = names[index];
+  std::erase_if(columns, [](const Curve& column) { return column.points.empty(); });
+  return columns;
+}
+
+RunRecord read_run_record(const fs::path& folder, const Plan& plan) {
+  RunRecord record{.samples = read_samples(folder)};
+  for (Curve& column : read_metrics(folder)) {
+    if (column.name == "ada_probability") {
+      record.ada = std::move(column);
+      continue;
+    }
+    column.name = column.name == "loss" ? plan.phases[0].name : column.name.substr(0, column.name.rfind('_'));
+    record.losses.push_back(std::move(column));
+  }
+  return record;
+}
+
+std::vector<MemoryPoint> memory_at(const Sizing& sizing, const std::set<int64_t>& sizes) {
+  std::vector<MemoryPoint> curve;
+  for (const int64_t size : sizes) {
+    if (size < sizing.least() || size > sizing.most()) continue;
+    const PlanRequest request = sizing.request(size);
+    const Plan plan = plan_memory(request);
+    const int rank = fullest_device(plan, request.capacities);
+    curve.push_back({size, plan.devices[rank].planned_bytes(), request.capacities[rank],
+                     named_bytes(plan.devices[rank])});
+  }
+  return curve;
+}
+
+// A search for the ceiling would take longer than a short run. Memory is nearly a straight line, so two sizes
+// tell well enough how far to go.
+MemoryCurve memory_around(const Setup& setup, const Plan& plan) {
+  const Layout& layout = setup.request.layout;
+  MemoryCurve curve{.of_micro_batch = limits_micro_batch(layout)};
+  const Sizing sizing(setup, curve.of_micro_batch ? Sizing::Of::micro_batch : Sizing::Of::batch);
+  const int64_t own = curve.of_micro_batch ? plan.devices[0].shard.largest() : layout.batch;
+  curve.mark = {"this run: " + format_count(own), static_cast<double>(own)};
+  try {
+    curve.points = memory_at(sizing, {sizing.least(), std::clamp(own, sizing.least() + 1, sizing.most())});
+    const MemoryPoint& low = curve.points.front();
+    const MemoryPoint& high = curve.points.back();
+    const auto growth = static_cast<double>(std::max<int64_t>(high.planned_bytes - low.planned_bytes, 1));
+    const double room =
+        1.15 * static_cast<double>(high.capacity_bytes) - static_cast<double>(high.planned_bytes);
+    const auto size = static_cast<double>(high.size);
+    const double far = size + std::max(room / growth * (size - static_cast<double>(low.size)), 1 + size / 8);
+    for (const MemoryPoint& point :
+         memory_at(sizing, {static_cast<int64_t>(std::min(far, static_cast<double>(sizing.most())))}))
+      curve.points.push_back(point);
+  } catch (const Error& error) {
+    if (error.kind() != Failure::input) throw;  // which means that the flags do not allow such a size
+  }
+  return curve;
+}
+
+}  // namespace dpdemo

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "report/page.h"
+#include "report/results.h"
+#include "report/trace.h"
+
+// The figures that several reports have.
+namespace dpdemo {
+
+inline constexpr size_t most_drawn_devices = 8;
+
+inline const chart::Axis memory_axis{"memory", chart::bytes};
+inline const chart::Axis speed_axis{"speed", "images/s"};
+inline const chart::Axis steps_axis{.quantity = "training", .unit = "steps", .whole = true};
+inline const chart::Axis loss_axis{"cross-entropy loss", "nats"};
+
+// A column of metrics.csv, by step.
+struct Curve {
+  std::string name;
+  std::vector<chart::Point> points;
+};
+
+struct MemoryCurve {
+  bool of_micro_batch = false;
+  std::vector<MemoryPoint> points;
+  chart::Guide mark;  // the size that the report is about
+};
+
+// A device's two limits, and how near its operators come.
+struct RooflineView {
+  bool estimated = false;
+  std::string device;
+  double flops_per_second = 0;
+  double bytes_per_second = 0;
+  std::vector<OperatorProfile> instructions;
+};
+
+// What a chart of training says of itself. Emulation gives real values, though no real times.
+std::string training_basis(bool emulated);
+
+// The model, the data, the devices and the batch.
+std::vector<Row> overview_facts(const Overview& overview);
+
+// Adds a device's bar to a chart of memory by kind.
+void add_memory_bar(chart::Bars& bars, std::string name, const DeviceSummary& device);
+chart::Figure memory_figure(const Overview& overview);
+chart::Figure memory_curve_figure(const MemoryCurve& curve);
+chart::Figure timeline_figure(const StepTrace& trace);
+chart::Figure roofline_figure(const RooflineView& view);
+// Each series has speedups by the number of devices.
+chart::Figure speedup_figure(std::vector<chart::Series> series, std::string basis);
+
+}  // namespace dpdemo

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+// One step, instruction by instruction, on every device.
+namespace dpdemo {
+
+enum class Activity { forward, backward, update, link, input };
+
+struct TracedWork {
+  std::string name;   // "conv"
+  std::string layer;  // empty outside the network
+  Activity activity = Activity::update;
+  int64_t micro_batch = 0;  // counted from 1 in a pipeline, and otherwise 0
+  double start = 0;         // seconds from the step's start
+  double end = 0;
+  int64_t live_bytes = 0;  // planned
+};
+
+// Each stream's work, in order.
+struct DeviceTrace {
+  std::string name;
+  std::vector<TracedWork> compute;
+  std::vector<TracedWork> link;
+  std::vector<TracedWork> input;
+};
+
+struct StepTrace {
+  bool estimated = false;
+  int64_t step = 1;
+  bool cut_short = false;  // it has too many instructions to keep them all
+  std::vector<DeviceTrace> devices;
+
+  const char* basis() const { return estimated ? "estimated" : "measured"; }
+};
+
+inline constexpr const char* trace_file = "trace.json";
+
+// In Chrome's trace event format, which Perfetto opens: a process for each device, a thread for each stream.
+std::string trace_json(const StepTrace& trace);
+
+}  // namespace dpdemo
