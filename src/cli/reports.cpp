@@ -62,6 +62,16 @@ std::vector<PageImage> read_samples(const fs::path& folder) {
   return images;
 }
 
+// On the line through two points, and beyond both.
+int64_t size_past_capacity(const MemoryPoint& low, const MemoryPoint& high) {
+  const auto growth = static_cast<double>(std::max<int64_t>(high.planned_bytes - low.planned_bytes, 1));
+  const double room =
+      1.15 * static_cast<double>(high.capacity_bytes) - static_cast<double>(high.planned_bytes);
+  const double more =
+      std::clamp(room / growth * static_cast<double>(high.size - low.size), 0.0, double{largest_batch});
+  return high.size + std::max(static_cast<int64_t>(more), 1 + high.size / 8);
+}
+
 }  // namespace
 
 std::string save_report(const fs::path& folder, const Page& page, const StepTrace* trace) {
@@ -143,19 +153,16 @@ MemoryCurve memory_around(const Setup& setup, const Plan& plan) {
   MemoryCurve curve{.of_micro_batch = limits_micro_batch(layout)};
   const Sizing sizing(setup, curve.of_micro_batch ? Sizing::Of::micro_batch : Sizing::Of::batch);
   const int64_t own = curve.of_micro_batch ? plan.devices[0].shard.largest() : layout.batch;
-  curve.mark = {"this run: " + format_count(own), static_cast<double>(own)};
+  curve.mark = {(curve.of_micro_batch ? "micro-batch " : "batch ") + format_count(own),
+                static_cast<double>(own)};
   try {
     curve.points = memory_at(sizing, {sizing.least(), std::clamp(own, sizing.least() + 1, sizing.most())});
-    const MemoryPoint& low = curve.points.front();
-    const MemoryPoint& high = curve.points.back();
-    const auto growth = static_cast<double>(std::max<int64_t>(high.planned_bytes - low.planned_bytes, 1));
-    const double room =
-        1.15 * static_cast<double>(high.capacity_bytes) - static_cast<double>(high.planned_bytes);
-    const auto size = static_cast<double>(high.size);
-    const double far = size + std::max(room / growth * (size - static_cast<double>(low.size)), 1 + size / 8);
-    for (const MemoryPoint& point :
-         memory_at(sizing, {static_cast<int64_t>(std::min(far, static_cast<double>(sizing.most())))}))
-      curve.points.push_back(point);
+    for (int tries = 0; tries < 3 && curve.points.size() > 1 && curve.points.back().size < sizing.most();
+         ++tries) {
+      const int64_t size = size_past_capacity(curve.points[curve.points.size() - 2], curve.points.back());
+      curve.points.push_back(memory_at(sizing, {std::min(size, sizing.most())}).at(0));
+      if (curve.points.back().planned_bytes > curve.points.back().capacity_bytes) break;
+    }
   } catch (const Error& error) {
     if (error.kind() != Failure::input) throw;  // which means that the flags do not allow such a size
   }

@@ -128,11 +128,13 @@ RooflineView estimated_roofline(const Setup& setup, const DevicePlan& device) {
   std::map<std::tuple<std::string, double, double>, OperatorProfile> dots;
   for (const Repeat& repeat : device.step) {
     for (const Instruction& instruction : repeat.program.instructions) {
-      if (!std::holds_alternative<Op>(instruction.action)) continue;
+      const auto* op = std::get_if<Op>(&instruction.action);
+      if (op == nullptr) continue;
+      const std::string name = is_convolution(*op) ? "conv and its gradients" : name_of(instruction);
       const Work work = work_of(instruction);
       const auto calls = static_cast<double>(repeat.times);
-      OperatorProfile& dot = dots[{name_of(instruction), work.flops, work.bytes}];
-      dot.name = name_of(instruction);
+      OperatorProfile& dot = dots[{name, work.flops, work.bytes}];
+      dot.name = name;
       dot.seconds += calls * seconds_for(instruction, model);
       dot.flops += calls * work.flops;
       dot.bytes += calls * work.bytes;

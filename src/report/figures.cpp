@@ -30,7 +30,7 @@ std::string first_of(size_t devices) {
 
 std::string label_of(const TracedWork& work) {
   if (work.micro_batch > 0) return std::to_string(work.micro_batch);
-  return work.activity == Activity::link ? work.name : work.layer;
+  return work.activity == Activity::link ? work.name.substr(0, work.name.find(' ')) : work.layer;
 }
 
 Lane lane_of(const char* name, const std::vector<TracedWork>& all) {
@@ -60,7 +60,8 @@ std::vector<Row> overview_facts(const Overview& overview) {
       {"model", fmt::format("{}, with {} parameters", overview.model, format_count(overview.parameters))},
       {"data", fmt::format("{}: {} images of {}", overview.data, format_count(overview.training_images),
                            overview.image_shape)}};
-  if (!overview.classes.empty()) facts.push_back({"classes", classes_text(overview.classes)});
+  if (!overview.classes.empty() && overview.data != "synthetic")
+    facts.push_back({"classes", classes_text(overview.classes)});
   facts.push_back({"devices", devices_text(overview)});
   facts.push_back(
       {"batch", fmt::format("{} images, in {}", format_count(overview.batch), overview.precision)});
@@ -123,17 +124,24 @@ Figure memory_curve_figure(const MemoryCurve& curve) {
 
 Figure timeline_figure(const StepTrace& trace) {
   Timeline timeline{{"forward", "backward", "update and upkeep", "link", "input"}};
-  for (size_t rank = 0; rank < std::min(trace.devices.size(), most_drawn_devices); ++rank)
-    timeline.tracks.push_back(track_of(trace.devices[rank], rank));
+  const std::vector<DeviceTrace>& devices = trace.devices;
+  for (size_t rank = 0, first_alike = 0; rank < std::min(devices.size(), most_drawn_devices); ++rank) {
+    // In an estimate, replicas on equal cards do just the same. Two of them show that well enough.
+    if (rank >= 2 && devices[rank] == devices[rank - 1] && devices[rank] == devices[rank - 2]) {
+      timeline.tracks.back().name =
+          fmt::format("each of devices {} to {}: {}", first_alike, rank, devices[rank].name);
+    } else {
+      timeline.tracks.push_back(track_of(devices[rank], rank));
+      first_alike = rank;
+    }
+  }
   std::string caption = "A gap in a compute lane is time in which the device waits.";
   if (std::ranges::any_of(trace.devices.at(0).compute, &TracedWork::micro_batch))
     caption += " The numbers count the micro-batches.";
-  if (!trace.estimated) {
-    caption +=
-        " This step had a timer around each instruction, which makes it slower than the others. A link's "
-        "block "
-        "includes the wait for the other devices.";
-  }
+  if (!trace.estimated && !devices[0].link.empty())
+    caption += " A link's block includes the wait for the other devices.";
+  if (!trace.estimated)
+    caption += " This step had a timer around each instruction, so it is slower than the others.";
   if (trace.cut_short) caption += " The step has too many instructions, so this is only its beginning.";
   return {"timeline", trace.estimated ? "Timeline of a step" : fmt::format("Timeline of step {}", trace.step),
           fmt::format("times {}, memory planned", trace.basis()), timeline,
@@ -186,7 +194,7 @@ Figure speedup_figure(std::vector<Series> series, std::string basis) {
     for (const Point& point : each.points) counts.insert(point.x);
   }
   const double most = *counts.rbegin();
-  series.insert(series.begin(), {"ideal", {{1, 1}, {most, most}}, Style::dashed, grey});
+  series.insert(series.begin(), {"ideal", {{0, 0}, {most, most}}, Style::dashed, grey});
   return {"speedup", "Speedup against the ideal", std::move(basis),
           Plot{{.quantity = "devices", .unit = "count", .ticks = {counts.begin(), counts.end()}},
                {"speedup", "times one device"},

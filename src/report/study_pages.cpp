@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 
 #include "core/units.h"
 #include "report/estimates.h"
@@ -131,14 +132,13 @@ Page ceilings_page(const std::vector<Ceiling>& ceilings) {
   const Overview& first = ceilings[0].overview;
   const bool several = ceilings.size() > 1;
   Section section{"Memory"};
-  if (several) section.figures.push_back(largest_figure(ceilings));
   for (const Ceiling& ceiling : ceilings) {
     if (ceiling.curve.size() < 2) continue;
     const Guide mark{"largest: " + format_count(ceiling.largest), static_cast<double>(ceiling.largest)};
     section.figures.push_back(
         for_flags(memory_curve_figure({ceiling.of_micro_batch, ceiling.curve, mark}), ceiling.flags));
   }
-  if (!several) section.figures.push_back(memory_figure(first));
+  section.figures.push_back(several ? largest_figure(ceilings) : memory_figure(first));
   return {fmt::format("The memory ceiling for {} on {}", first.model, first.data),
           several ? workload_facts(first) : overview_facts(first),
           {section, {.heading = "In figures", .listing = ceilings_text(ceilings)}}};
@@ -157,9 +157,12 @@ Page scale_page(const ScaleResult& result, const std::vector<StepViews>& steps) 
     if (steps[index].trace)
       step.figures.push_back(for_flags(timeline_figure(*steps[index].trace), result.series[index].flags));
   }
+  std::set<std::string> drawn;  // another link, say, leaves the roofline as it is
   for (size_t index = 0; index < steps.size(); ++index) {
-    if (steps[index].roofline)
-      step.figures.push_back(for_flags(roofline_figure(*steps[index].roofline), result.series[index].flags));
+    if (!steps[index].roofline) continue;
+    const Figure roofline = roofline_figure(*steps[index].roofline);
+    if (drawn.insert(to_svg(roofline)).second)
+      step.figures.push_back(for_flags(roofline, result.series[index].flags));
   }
   page.sections = {scaling_section(result), step, {.heading = "In figures", .listing = scale_text(result)}};
   return page;

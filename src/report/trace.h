@@ -17,6 +17,8 @@ struct TracedWork {
   double start = 0;         // seconds from the step's start
   double end = 0;
   int64_t live_bytes = 0;  // planned
+
+  bool operator==(const TracedWork&) const = default;
 };
 
 // Each stream's work, in order.
@@ -25,6 +27,8 @@ struct DeviceTrace {
   std::vector<TracedWork> compute;
   std::vector<TracedWork> link;
   std::vector<TracedWork> input;
+
+  bool operator==(const DeviceTrace&) const = default;
 };
 
 struct StepTrace {

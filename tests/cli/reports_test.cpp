@@ -114,15 +114,17 @@ TEST_F(Reports, AnEstimatedTraceHasEveryRunOfAProgramAndThePlansPeak) {
 
 TEST_F(Reports, EmulatedCudaShowsNoTime) {
   if (emulated_cuda().empty()) GTEST_SKIP() << "the emulated CUDA back end was not built";
-  EXPECT_THAT(run(model_ + "--data synthetic --gpus 2 --steps 4 --trace --profile --out run", 0, emulated_cuda()).out,
-              HasSubstr("No trace was written: the GPUs are emulated"));
+  EXPECT_THAT(
+      run(model_ + "--data synthetic --gpus 2 --steps 4 --trace --profile --out run", 0, emulated_cuda()).out,
+      HasSubstr("No trace was written: the GPUs are emulated"));
   EXPECT_THAT(charts("run"), UnorderedElementsAre("loss", "memory", "memory-batch"));
   EXPECT_THAT(read("run/report.html"), Not(HasSubstr("images/s")));
   EXPECT_FALSE(has("run/trace.json"));
 }
 
 TEST_F(Reports, AGanShowsBothLossesAndItsSamples) {
-  run("--model dcgan --data shapes --resolution 32 --width 0.1 --batch 4 --steps 3 --backend cpu --out run");
+  run("--model dcgan --data shapes --resolution 32 --width 0.1 --batch 4 --steps 3 --sample-every 1 "
+      "--backend cpu --out run");
   EXPECT_THAT(read("run/loss.svg"), AllOf(HasSubstr(">generator<"), HasSubstr(">discriminator<")));
   EXPECT_THAT(read("run/report.html"),
               AllOf(HasSubstr("data:image/png;base64,iVBORw0KGgo"), HasSubstr("samples after step 1."),

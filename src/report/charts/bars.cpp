@@ -81,7 +81,7 @@ std::string draw(const Figure& figure, const Bars& bars) {
   Canvas canvas(figure, names > widest_narrow_name ? wide : narrow, legend);
 
   const double row = bars.bars.size() > 12 ? 19 : (bars.bars.size() > 4 ? 28 : 40);
-  const double top = canvas.top() + 16 * static_cast<double>(bars.guides.size());
+  const double top = canvas.top() + guide_room * static_cast<double>(bars.guides.size());
   const Box area{margin + names + 8, top, canvas.width() - margin - notes,
                  top + row * static_cast<double>(bars.bars.size())};
   ruler.place(area.left, area.right);
@@ -92,13 +92,9 @@ std::string draw(const Figure& figure, const Bars& bars) {
     canvas.label({end + 6, middle}, note_of(bar, ruler), Anchor::start);
     middle += row;
   }
-  for (double level = canvas.top() + 4; const Guide& guide : bars.guides) {
-    if (!ruler.shows(guide.value)) continue;
-    const double at = ruler(guide.value);
-    const bool room = at + 5 + text_width(guide.name) < canvas.width() - margin;
-    canvas.guide({at, level - 6}, {at, area.bottom});
-    canvas.label({room ? at + 5 : at - 5, level}, guide.name, room ? Anchor::start : Anchor::end);
-    level += 16;
+  for (double level = canvas.top(); const Guide& guide : bars.guides) {
+    if (ruler.shows(guide.value)) canvas.upright_guide({ruler(guide.value), level}, area.bottom, guide.name);
+    level += guide_room;
   }
   return canvas.finish(area.bottom + below_axis);
 }

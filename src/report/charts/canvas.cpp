@@ -140,6 +140,12 @@ void Canvas::label(Point at, std::string_view words, Anchor anchor) {
   text(at, words, anchor, R"( stroke="#fff" stroke-width="3" stroke-linejoin="round" paint-order="stroke")");
 }
 
+void Canvas::upright_guide(Point top, double bottom, std::string_view name) {
+  const bool room = top.x + 5 + text_width(name) < width_ - margin;
+  line({top, {top.x, bottom}}, ink, 1.3, true);
+  label({top.x + (room ? 5 : -5), top.y + 5}, name, room ? Anchor::start : Anchor::end);
+}
+
 void Canvas::line(const std::vector<Point>& points, const char* colour, double thickness, bool dashed) {
   body_ += fmt::format(
       "<polyline points=\"{}\" fill=\"none\" stroke=\"{}\" stroke-width=\"{}\" "

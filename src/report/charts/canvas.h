@@ -22,6 +22,7 @@ const char* palette(int colour);
 inline constexpr double narrow = 590;  // two such charts stand side by side on a laptop
 inline constexpr double wide = 1200;
 inline constexpr double margin = 14;
+inline constexpr double guide_room = 16;  // the height of an upright guide's name
 inline constexpr const char* ink = "#222";
 inline constexpr const char* faint = "#e3e3e3";
 
@@ -57,8 +58,8 @@ class Canvas {
   // `tip` shows under the mouse.
   void box(const Box& box, const char* colour, std::string_view tip = "");
   void dot(Point at, const char* colour);
-  // A dashed line from `from` to `to`.
-  void guide(Point from, Point to) { line({from, to}, ink, 1.3, true); }
+  // A dashed line down to `bottom`, with its name beside the top.
+  void upright_guide(Point top, double bottom, std::string_view name);
   // Text that stays legible over other things.
   void label(Point at, std::string_view words, Anchor anchor);
 

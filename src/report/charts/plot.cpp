@@ -45,21 +45,26 @@ void draw_series(Canvas& canvas, const Series& series, const Ruler& x, const Rul
   for (const Point& pixel : pixels) canvas.dot(pixel, colour);
 }
 
+// An upright guide has its name above the plot. A level one has it at the left, clear of the upright ones.
 void draw_guides(Canvas& canvas, const Plot& plot, const Ruler& x, const Ruler& y, const Box& area) {
+  std::vector<double> uprights;
+  for (double level = canvas.top(); const Guide& guide : plot.x_guides) {
+    if (!x.shows(guide.value)) continue;
+    uprights.push_back(x(guide.value));
+    canvas.upright_guide({uprights.back(), level}, area.bottom, guide.name);
+    level += guide_room;
+  }
+  std::ranges::sort(uprights);
   for (const Guide& guide : plot.y_guides) {
     if (!y.shows(guide.value)) continue;
     const double level = y(guide.value);
-    canvas.guide({area.left, level}, {area.right, level});
-    canvas.label({area.left + 6, level - 9}, guide.name, Anchor::start);
-  }
-  double level = area.bottom - 50;
-  for (const Guide& guide : plot.x_guides) {
-    if (!x.shows(guide.value)) continue;
-    const double at = x(guide.value);
-    const bool room = at + 5 + text_width(guide.name) < area.right;
-    canvas.guide({at, area.top}, {at, area.bottom});
-    canvas.label({room ? at + 5 : at - 5, level}, guide.name, room ? Anchor::start : Anchor::end);
-    level -= 18;
+    const double width = text_width(guide.name);
+    double start = area.left + 6;
+    for (const double at : uprights) {
+      if (at < start + width && at + 6 + width < area.right) start = std::max(start, at + 6);
+    }
+    canvas.line({{area.left, level}, {area.right, level}}, ink, 1.3, true);
+    canvas.label({start, level - 9}, guide.name, Anchor::start);
   }
 }
 
@@ -74,7 +79,8 @@ std::string draw(const Figure& figure, const Plot& plot) {
   Canvas canvas(figure, narrow, legend);
   Ruler x(plot.x, coordinates(all, &Point::x, plot.x_guides), false);
   Ruler y(plot.y, coordinates(all, &Point::y, plot.y_guides), true);
-  const double top = canvas.top() + (plot.y_guides.empty() ? 0 : 10);
+  const double top = canvas.top() + guide_room * static_cast<double>(plot.x_guides.size()) +
+                     (plot.y_guides.empty() ? 0 : 10);
   const Box area{margin + 26 + y.widest_label(), top, narrow - 2 * margin, top + plot_height};
   x.place(area.left, area.right);
   y.place(area.bottom, area.top);

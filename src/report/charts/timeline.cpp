@@ -41,9 +41,11 @@ void draw_lane(Canvas& canvas, const Lane& lane, const Ruler& time, double top) 
   canvas.text({left - 8, middle}, shortened(lane.name, left - 8 - margin), Anchor::end);
   for (const Span& block : blocks_of(lane, time)) {
     const double width = block.end - block.start;
-    const double drawn = width > 2 * thin ? width - 0.8 : std::max(width, 0.8);  // leaves a seam
-    canvas.box({block.start, top + 1, block.start + drawn, top + lane_height - 1}, palette(block.kind),
+    const double bottom = top + lane_height - 1;
+    canvas.box({block.start, top + 1, block.start + std::max(width, 0.8), bottom}, palette(block.kind),
                width > thin ? block.label : "");
+    // A white seam would look like a wait.
+    if (width > 2 * thin) canvas.box({block.start, top + 1, block.start + 1, bottom}, "#0005");
     if (block.label.empty() || text_width(block.label) + 2 > width) continue;
     canvas.text({block.start + width / 2, middle}, block.label, Anchor::middle,
                 block.kind == 0 ? R"( fill="#fff")" : R"( fill="#000")");
