@@ -53,8 +53,8 @@ std::vector<PageImage> read_samples(const fs::path& folder) {
   std::vector<PageImage> images;
   for (const auto& [step, path] : grids) {
     try {
-      images.push_back(
-          {small_png(path), fmt::format("The generator's samples after step {}.", format_count(step))});
+      images.push_back({small_png(path), fmt::format("The generator's samples after step {} (measured).",
+                                                     format_count(step))});
     } catch (const std::runtime_error&) {
       continue;  // a run that was killed can leave half a picture
     }

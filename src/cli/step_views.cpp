@@ -78,10 +78,14 @@ void add_device(StepTrace& trace, const Setup& setup, const Plan& plan, const st
   const DevicePlan& device = plan.devices[rank];
   DeviceTrace& traced = trace.devices.emplace_back(DeviceTrace{setup.hardware.devices[rank].name});
   if (spans.empty()) return;
-  trace.cut_short = trace.cut_short || spans.size() >= most_traced_spans;
   std::vector<std::vector<int64_t>> live;
   live.reserve(device.step.size());
-  for (const Repeat& repeat : device.step) live.push_back(live_bytes(repeat.program));
+  int64_t whole = 0;
+  for (const Repeat& repeat : device.step) {
+    live.push_back(live_bytes(repeat.program));
+    if (plan.phases[repeat.phase].due(trace.step - 1)) whole += repeat.times * std::ssize(live.back());
+  }
+  trace.cut_short = trace.cut_short || std::ssize(spans) < whole;
 
   MicroBatchCounter counter(device);
   const std::array streams{&traced.compute, &traced.link, &traced.input};

@@ -27,7 +27,7 @@ Figure curves_figure(const char* name, const char* title, const Axis& axis, cons
 }
 
 Section training_section(const Overview& overview, const RunRecord& record) {
-  Section section{.heading = "Training", .images = record.samples};
+  Section section{"Training"};
   if (record.losses.empty()) return section;
   const bool gan = overview.generator_parameters > 0;
   section.figures.push_back(curves_figure("loss", "Training loss",
@@ -137,8 +137,11 @@ Page train_page(const TrainResult& result, const RunRecord& record, const Memory
   }
   const std::string text =
       header_text(overview) + summary_text(result) + (result.profile ? profile_text(*result.profile) : "");
-  page.sections = {
-      training, speed, memory_section(overview, memory), {.heading = "In figures", .listing = text}};
+  page.sections = {training,
+                   {.heading = "Samples", .images = record.samples},
+                   speed,
+                   memory_section(overview, memory),
+                   {.heading = "In figures", .listing = text}};
   return page;
 }
 
@@ -147,6 +150,7 @@ Page unfinished_page(const Overview& overview, const RunRecord& record, const st
           overview_facts(overview),
           {{.heading = "How it ended", .listing = why},
            training_section(overview, record),
+           {.heading = "Samples", .images = record.samples},
            memory_section(overview, {})}};
 }
 

@@ -112,6 +112,14 @@ TEST_F(Reports, AnEstimatedTraceHasEveryRunOfAProgramAndThePlansPeak) {
   EXPECT_THAT(run("plan --data shapes --backend cpu --trace", 2).err, HasSubstr("--card"));
 }
 
+TEST_F(Reports, ATraceOfAHugeStepSaysThatItIsCutShort) {
+  run("plan " + tiny_ + "--card rtx3090 --trace --out whole");
+  EXPECT_THAT(read("whole/trace.json"), HasSubstr("\"cut_short\":false"));
+  run("plan --model resnet50 --data synthetic --card rtx3090 --batch 1000000 --micro-batch 1 --out plan");
+  EXPECT_THAT(read("plan/report.html"), HasSubstr("only its beginning"));
+  EXPECT_LT(read("plan/report.html").size(), 300'000);
+}
+
 TEST_F(Reports, EmulatedCudaShowsNoTime) {
   if (emulated_cuda().empty()) GTEST_SKIP() << "the emulated CUDA back end was not built";
   EXPECT_THAT(
@@ -127,8 +135,8 @@ TEST_F(Reports, AGanShowsBothLossesAndItsSamples) {
       "--backend cpu --out run");
   EXPECT_THAT(read("run/loss.svg"), AllOf(HasSubstr(">generator<"), HasSubstr(">discriminator<")));
   EXPECT_THAT(read("run/report.html"),
-              AllOf(HasSubstr("data:image/png;base64,iVBORw0KGgo"), HasSubstr("samples after step 1."),
-                    HasSubstr("samples after step 3.")));
+              AllOf(HasSubstr("data:image/png;base64,iVBORw0KGgo"), HasSubstr("samples after step 1 "),
+                    HasSubstr("samples after step 3 ")));
 }
 
 TEST_F(Reports, ARunThatDivergesShowsItsLossUntilThen) {
