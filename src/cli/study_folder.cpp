@@ -1,18 +1,18 @@
 #include "cli/study_folder.h"
 
-#include <fmt/chrono.h>
+#include <fmt/core.h>
+
+#include "cli/run_folder.h"
 
 namespace dpdemo {
 
 namespace fs = std::filesystem;
 
 fs::path new_study_folder(const Options& options, const std::string& command) {
-  const std::string stem =
-      fmt::format("runs/{:%Y%m%d-%H%M%S}-{}", fmt::localtime(std::time(nullptr)), command);
-  fs::path folder = options.text("out", stem);
+  if (!options.has("out")) return new_folder_under_runs(command);
+  fs::path folder = options.text("out");
   std::error_code error;
-  for (int copy = 2; !fs::create_directories(folder, error) && !error && !options.has("out"); ++copy)
-    folder = fmt::format("{}-{}", stem, copy);
+  fs::create_directories(folder, error);
   if (error)
     options.reject(
         "out", fmt::format("cannot make the folder {}: {}. Name another.", folder.string(), error.message()));

@@ -141,7 +141,7 @@ Figure timeline_figure(const StepTrace& trace) {
   if (!trace.estimated && !devices[0].link.empty())
     caption += " A link's block includes the wait for the other devices.";
   if (!trace.estimated)
-    caption += " This step had a timer around each instruction, so it is slower than the others.";
+    caption += " This step had a timer around each instruction, so it can be slower than the others.";
   if (trace.cut_short) caption += " The step has too many instructions, so this is only its beginning.";
   return {"timeline", trace.estimated ? "Timeline of a step" : fmt::format("Timeline of step {}", trace.step),
           fmt::format("times {}, memory planned", trace.basis()), timeline,

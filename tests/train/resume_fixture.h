@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <set>
 
 #include "tests/support/program.h"
 
@@ -86,9 +87,10 @@ class Resume : public testing::Test {
     EXPECT_GT(resumed.summary["resumed_after_step"], 0);
     for (const char* key : {"steps", "loss", "loss_scale", "skipped_steps", "evaluations"})
       EXPECT_EQ(resumed.summary[key], unbroken.summary[key]) << key;
+    const std::set<std::string> measured{"summary.json", "report.html", "timeline.svg", "memory-batch.svg"};
     const auto files = contents("run");
     for (const auto& [name, bytes] : contents("unbroken"))
-      EXPECT_TRUE(name == "summary.json" || files.at(name) == bytes) << name;
+      EXPECT_TRUE(measured.contains(name) || files.at(name) == bytes) << name;
   }
 
   void expect_refused(const std::string& arguments, const std::string& reason) {
