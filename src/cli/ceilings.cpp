@@ -170,9 +170,9 @@ double batch_norm_rate(Device& device, Stopwatch& watch, const TensorType& type,
       device.prepare(op::BatchNorm{}, {{x, moments, gamma, gamma, {}}, {y, {}}, workspace}),
       device.prepare(
           op::BatchNormSums{.rows = type.rows()},
-          {{y, {}, x, moments}, {new_array(device, one), new_array(device, one), means}, workspace}),
+          {{y, {}, x, moments, {}}, {new_array(device, one), new_array(device, one), means, {}}, workspace}),
       device.prepare(op::BatchNormGrad{},
-                     {{y, {}, x, moments, gamma, means}, {new_array(device, type), {}}, workspace})};
+                     {{y, {}, x, moments, gamma, means}, {new_array(device, type)}, workspace})};
   return watch.rate(8 * static_cast<double>(type.bytes()), [&] {
     for (const Task& pass : passes) pass();
   });
