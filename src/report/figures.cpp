@@ -115,8 +115,8 @@ Figure memory_curve_figure(const MemoryCurve& curve) {
     if (last.bytes[kind].bytes > 0) plot.series.push_back(std::move(series));
   }
   // What grows goes on top.
-  std::ranges::stable_partition(plot.series,
-                                [](const Series& series) { return series.name != "activations"; });
+  std::stable_partition(plot.series.begin(), plot.series.end(),
+                        [](const Series& series) { return series.name != "activations"; });
   return {"memory-batch", "Memory against " + size + " size", "planned, for the fullest device", plot,
           "Activations grow with the " + size +
               ", and the network's own state does not. Above the capacity, a run is refused."};

@@ -159,9 +159,9 @@ Page plan_page(const PlanResult& result, const MemoryCurve& memory, const StepVi
   const Overview& overview = result.overview;
   Page page{fmt::format("Plan for {} on {}", overview.model, overview.data), overview_facts(overview)};
   page.facts.push_back({"fits", result.fits ? "yes (planned)" : "no (planned)"});
-  Section& bytes = page.sections.emplace_back(memory_section(overview, memory));
-  bytes.figures.push_back(layers_figure(result));
-  if (!step.trace) bytes.figures.push_back(in_use_figure(in_use));
+  Section& sizes = page.sections.emplace_back(memory_section(overview, memory));
+  sizes.figures.push_back(layers_figure(result));
+  if (!step.trace) sizes.figures.push_back(in_use_figure(in_use));
 
   PlanResult brief = result;
   brief.programs.clear();
