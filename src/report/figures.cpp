@@ -155,10 +155,10 @@ Figure roofline_figure(const RooflineView& view) {
             .y = {"speed", unit == 1e12 ? "TFLOP/s" : "GFLOP/s", true}};
   double least = ridge / 4;
   double most = ridge * 4;
-  double seconds = 0;
+  double all_seconds = 0;
   double other_seconds = 0;
   for (const OperatorProfile& entry : view.instructions) {
-    seconds += entry.seconds;
+    all_seconds += entry.seconds;
     if (entry.flops == 0) other_seconds += entry.seconds;
     if (entry.flops == 0 || entry.seconds <= 0) continue;
     const auto found = std::ranges::find(plot.series, entry.name, &Series::name);
@@ -185,7 +185,7 @@ Figure roofline_figure(const RooflineView& view) {
               "A dot for each convolution and matrix product. Under the slope the memory's bandwidth limits "
               "it, and under the flat part the arithmetic does.{} The other operators only move bytes, and "
               "take {} of the operators' time.",
-              above, percent(other_seconds / seconds))};
+              above, percent(other_seconds / all_seconds))};
 }
 
 Figure speedup_figure(std::vector<Series> series, std::string basis) {
