@@ -217,11 +217,14 @@ std::vector<DeviceCeilings> measure_devices(const Setup& setup, const std::vecto
           const std::span workspace(device.allocate(sizes.workspace_bytes), sizes.workspace_bytes);
           return {matrix_rate(device, watch, {dtype, {sizes.matrix_side, sizes.matrix_side}}, workspace),
                   convolution_rate(device, watch, {dtype, sizes.layer}, workspace),
-                  batch_norm_rate(device, watch, {dtype, sizes.layer}, workspace)};
+                  batch_norm_rate(device, watch, {dtype, sizes.layer}, workspace),
+                  // With one pixel, a weight has two FLOPs.
+                  convolution_rate(device, watch, {dtype, {1, 1, 1, 8 * sizes.layer.back()}}, workspace) / 2};
         });
     for (size_t rank = 0; rank < devices.size(); ++rank)
       devices[rank].matrix.push_back({std::string(name_of(precision)), rates[rank][0].get<double>(),
-                                      rates[rank][1].get<double>(), rates[rank][2].get<double>()});
+                                      rates[rank][1].get<double>(), rates[rank][2].get<double>(),
+                                      rates[rank][3].get<double>()});
   }
   return devices;
 }

@@ -53,7 +53,8 @@ System measured_system(const Setup& setup) {
                                        .channels = ceilings.layer_shape.back(),
                                        .value_bytes = size_of(activation_type(hardware.precision)),
                                        .convolution_flops = rates.convolution_flops_per_second,
-                                       .batch_norm_bytes = rates.batch_norm_bytes_per_second}),
+                                       .batch_norm_bytes = rates.batch_norm_bytes_per_second,
+                                       .filter_weights = rates.filter_weights_per_second}),
         .host = {ceilings.to_device_bytes_per_second},
         .peers = peers};
     if (hardware.backend == Backend::cpu)

@@ -11,7 +11,8 @@ Roofline measured_roofline(const MeasuredRates& rates) {
   Roofline roofline{.fp32_flops = rates.matrix_flops,
                     .narrow_flops = rates.matrix_flops,
                     .bytes = rates.memory_bytes,
-                    .launch_seconds = rates.launch_seconds};
+                    .launch_seconds = rates.launch_seconds,
+                    .filter_weights = rates.filter_weights};
 
   // What the memory's bandwidth leaves of batch norm's time is spent on the values.
   roofline.values =

@@ -17,6 +17,8 @@ struct MeasuredRates {
   int64_t value_bytes = 0;
   double convolution_flops = 0;
   double batch_norm_bytes = 0;
+
+  double filter_weights = unlimited;  // of a large filter on one pixel, where it has next to no arithmetic
 };
 
 // The roofline by which each of those would take the time that it took.

@@ -27,14 +27,14 @@ double occupancy(const Instruction& product, const Roofline& roofline) {
 // The three tensors of a convolution, whichever of them it computes.
 struct Convolution {
   op::Slide slide;
-  Shape x, w, y;
+  const TensorType &x, &w, &y;
 };
 
 std::optional<Convolution> convolution_of(const Instruction& product) {
   const Op* op = &std::get<Op>(product.action);
-  const Shape& first = product.in[0].shape;
-  const Shape& second = product.in[1].shape;
-  const Shape& result = product.out[0].shape;
+  const TensorType& first = product.in[0];
+  const TensorType& second = product.in[1];
+  const TensorType& result = product.out[0];
   if (const op::Slide* slide = std::get_if<op::Conv>(op)) return {{*slide, first, second, result}};
   if (const op::Slide* slide = std::get_if<op::ConvInputGrad>(op)) return {{*slide, result, second, first}};
   if (const op::Slide* slide = std::get_if<op::ConvWeightGrad>(op)) return {{*slide, first, result, second}};
@@ -43,15 +43,14 @@ std::optional<Convolution> convolution_of(const Instruction& product) {
 
 // Fewer multiplications, but on whole tiles, and every value is transformed on its way in or out. So the gain
 // is small with few channels or small images. It takes for ever where the method does not apply.
-double winograd_seconds(const Instruction& product, double peak, const Roofline& roofline) {
-  if (roofline.winograd_values == 0) return unlimited;
-  const std::optional<Convolution> conv = convolution_of(product);
-  if (!conv || conv->slide.stride != 1 || conv->w[1] != 3) return unlimited;
-  const auto pixels = static_cast<double>(conv->y[0] * round_up(conv->y[1], winograd_tile) *
-                                          round_up(conv->y[2], winograd_tile));
-  const auto in = static_cast<double>(conv->x[3]);
-  const auto out = static_cast<double>(conv->y[3]);
-  return pixels * (2 * 9 * in * out / winograd_saving / peak + (in + out) / roofline.winograd_values);
+double winograd_seconds(const Convolution& conv, double peak, const Roofline& roofline) {
+  if (roofline.winograd_values == 0 || conv.slide.stride != 1 || conv.w.shape[1] != 3) return unlimited;
+  const Shape& y = conv.y.shape;
+  const auto pixels =
+      static_cast<double>(y[0] * round_up(y[1], winograd_tile) * round_up(y[2], winograd_tile));
+  const auto flops = static_cast<double>(2 * conv.w.elements()) / winograd_saving;
+  const auto values = static_cast<double>(conv.x.channels() + conv.y.channels());
+  return pixels * (flops / peak + values / roofline.winograd_values);
 }
 
 // A ring passes every part on to each other member once, or twice to sum and then spread it.
@@ -72,9 +71,12 @@ double seconds_for(const Instruction& instruction, const DeviceModel& device) {
   const double memory = work.bytes / roofline.bytes + values_moved(instruction) / roofline.values;
   if (work.flops == 0) return roofline.launch_seconds + memory;
   const double peak = instruction.in[0].dtype == DType::f32 ? roofline.fp32_flops : roofline.narrow_flops;
-  const double direct = work.flops / (peak * occupancy(instruction, roofline));
-  return roofline.launch_seconds +
-         std::max(memory, std::min(direct, winograd_seconds(instruction, peak, roofline)));
+  double arithmetic = work.flops / (peak * occupancy(instruction, roofline));
+  if (const std::optional<Convolution> conv = convolution_of(instruction)) {
+    arithmetic = std::min(arithmetic, winograd_seconds(*conv, peak, roofline)) +
+                 static_cast<double>(conv->w.elements()) / roofline.filter_weights;
+  }
+  return roofline.launch_seconds + std::max(memory, arithmetic);
 }
 
 double bytes_on_the_wire(Collective::Kind kind, double bytes, int members) {

@@ -19,7 +19,7 @@ std::string three_digits(double value) {
 
 std::string device_text(const DeviceCeilings& device, size_t index, const char* basis) {
   std::vector<Row> rows;
-  rows.reserve(3 * device.matrix.size());
+  rows.reserve(4 * device.matrix.size());
   const std::string layer = fmt::format("{}, forward and backward", fmt::join(device.layer_shape, " x "));
   for (const MatrixRate& rate : device.matrix) {
     rows.push_back({"matrix product, " + rate.precision, format_rate(rate.flops_per_second, "FLOP/s"),
@@ -28,6 +28,8 @@ std::string device_text(const DeviceCeilings& device, size_t index, const char* 
                     format_rate(rate.convolution_flops_per_second, "FLOP/s"), layer});
     rows.push_back(
         {"batch norm, " + rate.precision, format_rate(rate.batch_norm_bytes_per_second, "B/s"), layer});
+    rows.push_back({"preparing filters, " + rate.precision,
+                    format_rate(rate.filter_weights_per_second, "weight/s"), "a convolution of one pixel"});
   }
   const std::string size = format_bytes(device.array_bytes);
   rows.push_back({"memory", format_rate(device.memory_bytes_per_second, "B/s"),
@@ -58,10 +60,12 @@ Json device_json(const DeviceCeilings& device) {
   Json matrix = Json::object();
   Json convolution = Json::object();
   Json batch_norm = Json::object();
+  Json filters = Json::object();
   for (const MatrixRate& rate : device.matrix) {
     matrix[rate.precision] = if_timed(rate.flops_per_second);
     convolution[rate.precision] = if_timed(rate.convolution_flops_per_second);
     batch_norm[rate.precision] = if_timed(rate.batch_norm_bytes_per_second);
+    filters[rate.precision] = if_timed(rate.filter_weights_per_second);
   }
   return {{"name", device.name},
           {"matrix_side", device.matrix_side},
@@ -69,6 +73,7 @@ Json device_json(const DeviceCeilings& device) {
           {"layer_shape", device.layer_shape},
           {"convolution_flops_per_second", convolution},
           {"batch_norm_bytes_per_second", batch_norm},
+          {"filter_weights_per_second", filters},
           {"array_bytes", device.array_bytes},
           {"memory_bytes_per_second", if_timed(device.memory_bytes_per_second)},
           {"host_to_device_bytes_per_second", if_timed(device.to_device_bytes_per_second)},

@@ -14,6 +14,7 @@ struct MatrixRate {
   // their rate beyond the matrix product's.
   double convolution_flops_per_second = 0;
   double batch_norm_bytes_per_second = 0;
+  double filter_weights_per_second = 0;  // in each pass of a convolution over one pixel
 };
 
 struct DeviceCeilings {

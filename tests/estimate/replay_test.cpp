@@ -140,6 +140,13 @@ TEST(MeasuredRoofline, WinogradGainsLessWithFewChannelsAndWithTilesThatHangOver)
   EXPECT_NEAR(gain_of(4, 28), 1, 1e-9);  // the direct way is quicker
 }
 
+TEST(MeasuredRoofline, OnlyManyPixelsRepayPreparingTheFilter) {
+  MeasuredRates rates = toy_rates;
+  rates.filter_weights = rates.matrix_flops / 64;  // as long as the direct way takes for 32 pixels
+  EXPECT_NEAR(gain_of(64, 4, 1, 1, rates), 0.5, 1e-9);
+  EXPECT_NEAR(gain_of(64, 40, 3, 1, rates), 1 / (0.5 + 0.01), 1e-9);
+}
+
 TEST(MeasuredRoofline, OtherConvolutionsAndOtherDevicesRunAtTheMatrixRate) {
   EXPECT_NEAR(gain_of(64, 56, 1), 1, 1e-9);
   EXPECT_NEAR(gain_of(64, 56, 3, 2), 1, 1e-9);
