@@ -55,6 +55,8 @@ try_layout() {
   grep -qF "$prefix/share/dpdemo/configs" errors || fail "it did not say which config it took"
   dpdemo plan --backend cpu --model models/cnn.toml --data synthetic --json >output
   shown '"parameters": *468010'
+  dpdemo plan --config configs/lessons/1-memory.toml --json >output 2>errors
+  grep -qF "$prefix/share/dpdemo/configs/lessons" errors || fail "the lessons' configs are not installed"
 
   # A file of the user's own wins, and a name that is nowhere is an error.
   mkdir configs
