@@ -3,34 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 #include <tuple>
 
 #include "cli/estimating.h"
+#include "plan/memory.h"
 
 namespace dpdemo {
 namespace {
-
-// By instruction, with the lives that plan/program.h gives a Buffer.
-std::vector<int64_t> live_bytes(const Program& program) {
-  std::vector<int64_t> growth(program.instructions.size() + 1);
-  std::vector<int> last(program.buffers.size(), -1);
-  for (int index = 0; index < std::ssize(program.instructions); ++index) {
-    for_each_operand(program.instructions[index], [&](const View& view, bool /*written*/) {
-      const Buffer& buffer = program.buffers[view.buffer];
-      if (buffer.lasting) return;
-      if (last[view.buffer] < 0) growth[index] += buffer.bytes;
-      last[view.buffer] = std::max(index, buffer.held_until);
-    });
-  }
-  for (size_t index = 0; const Buffer& buffer : program.buffers) {
-    if (buffer.lasting) growth[0] += buffer.bytes;
-    if (const int end = last[index++]; end >= 0) growth[end + 1] -= buffer.bytes;
-  }
-  growth.pop_back();
-  std::partial_sum(growth.begin(), growth.end(), growth.begin());
-  return growth;
-}
 
 Activity activity_of(const Instruction& instruction) {
   if (instruction.stream == Stream::link) return Activity::link;

@@ -24,6 +24,22 @@ std::vector<Life> lives_of(const Program& program) {
   return lives;
 }
 
+std::vector<int64_t> live_bytes(const Program& program, const std::vector<Life>& lives) {
+  std::vector<int64_t> growth(program.instructions.size() + 1);
+  for (size_t index = 0; index < lives.size(); ++index) {
+    const Buffer& buffer = program.buffers[index];
+    if (buffer.lasting) {
+      growth[0] += buffer.bytes;
+    } else if (buffer.bytes > 0) {
+      growth[lives[index].first] += buffer.bytes;
+      growth[lives[index].last + 1] -= buffer.bytes;
+    }
+  }
+  growth.pop_back();
+  std::partial_sum(growth.begin(), growth.end(), growth.begin());
+  return growth;
+}
+
 struct InPlace {
   int out;
   int in;
@@ -89,18 +105,12 @@ void assign_offsets(Program& program, const PackingGoal& goal) {
   for (size_t index = 0; index < offsets.size(); ++index) temporaries[index]->offset = base + offsets[index];
 }
 
+std::vector<int64_t> live_bytes(const Program& program) { return live_bytes(program, lives_of(program)); }
+
 Peak find_peak(const Program& program) {
   const std::vector<Life> lives = lives_of(program);
-  std::vector<int64_t> growth(program.instructions.size() + 1);
-  for (size_t index = 0; index < lives.size(); ++index) {
-    const Buffer& buffer = program.buffers[index];
-    if (buffer.lasting || buffer.bytes == 0) continue;
-    growth[lives[index].first] += buffer.bytes;
-    growth[lives[index].last + 1] -= buffer.bytes;
-  }
-  std::partial_sum(growth.begin(), growth.end(), growth.begin());
-
-  Peak peak{static_cast<int>(std::ranges::max_element(growth) - growth.begin())};
+  const std::vector<int64_t> live = live_bytes(program, lives);
+  Peak peak{static_cast<int>(std::ranges::max_element(live) - live.begin())};
   for (size_t index = 0; index < lives.size(); ++index) {
     const Buffer& buffer = program.buffers[index];
     if (buffer.lasting || (lives[index].first <= peak.instruction && peak.instruction <= lives[index].last)) {

@@ -14,6 +14,8 @@ struct Peak {
 // Lets each operator that can work in place do so, where its input is not needed again.
 void work_in_place(Program& program);
 
+// How many bytes are in use at each instruction.
+std::vector<int64_t> live_bytes(const Program& program);
 Peak find_peak(const Program& program);
 
 // Gives every temporary buffer an offset, after the lasting ones. Buffers that are never alive together share
