@@ -72,7 +72,9 @@ void suit_to_hardware(PlanRequest& request, const Settings& settings, const Hard
   request.workspace_bytes = settings.workspace_bytes;
   request.on_host = hardware.backend == Backend::cpu;
   if (request.workspace_bytes == 0 && hardware.backend == Backend::cuda) {
-    request.workspace_bytes = cuda_workspace_bytes;
+    // In fp32 cuDNN copies a whole image in and out, and the filter. At 1024 pixels, StyleGAN2's image alone
+    // fills the usual workspace.
+    request.workspace_bytes = cuda_workspace_bytes + (hardware.precision == Precision::fp32 ? MiB : 0);
     request.pads_channels = true;
   }
   for (const DeviceChoice& device : hardware.devices) {

@@ -49,6 +49,10 @@ struct ConvPlan {
   std::vector<cudnnBackendNumericalNote_t> notes;
 };
 
+// In true fp32, the good engines for a forward pass or an input gradient copy x and y into the workspace, and
+// the filter at up to so many times its size.
+inline constexpr int64_t fp32_filter_copies = 4;
+
 // cuDNN's ranking is a guess. It sometimes puts several engines with no tensor cores first.
 inline constexpr size_t engines_to_time = 12;
 

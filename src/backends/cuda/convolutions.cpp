@@ -26,6 +26,22 @@ Descriptor describe_addresses(const Array& x, const Array& w, const Array& y,
       .finalize();
 }
 
+// In true fp32, cuDNN's good engines work on NCHW copies of x and y. With no room for those, an input
+// gradient is left with a very slow reference engine. But images are independent of each other, so a batch
+// can go through the workspace in even parts.
+int64_t images_at_once(const Array& x, const Array& w, const Array& y, int64_t workspace_bytes) {
+  const int64_t images = x.shape.at(0);
+  const int64_t room = workspace_bytes - fp32_filter_copies * w.bytes();
+  const int64_t most = room / ((x.bytes() + y.bytes()) / images);
+  return most < 1 ? images : divide_up(images, divide_up(images, most));
+}
+
+Array some_images(Array array, int64_t first, int64_t most) {
+  array.data += array.bytes() / array.shape[0] * first;
+  array.shape[0] = std::min(most, array.shape[0] - first);
+  return array;
+}
+
 }  // namespace
 
 Convolutions::Convolutions(Streams& streams, const DeviceOptions& options, std::string card)
@@ -38,6 +54,22 @@ Convolutions::Convolutions(Streams& streams, const DeviceOptions& options, std::
 Task Convolutions::prepare(ConvPass pass, op::Slide slide, const Array& x, const Array& w, const Array& y,
                            std::span<std::byte> workspace) {
   expect(x.dtype == w.dtype && x.dtype == y.dtype, "a convolution's tensors have one type");
+  if (x.dtype != DType::f32 || options_.allow_tf32 || pass == ConvPass::weight_grad)
+    return prepare_whole(pass, slide, x, w, y, workspace);
+
+  const int64_t part = images_at_once(x, w, y, std::ssize(workspace));
+  std::vector<Task> parts;
+  for (int64_t first = 0; first < x.shape[0]; first += part) {
+    parts.push_back(
+        prepare_whole(pass, slide, some_images(x, first, part), w, some_images(y, first, part), workspace));
+  }
+  return [parts] {
+    for (const Task& task : parts) task();
+  };
+}
+
+Task Convolutions::prepare_whole(ConvPass pass, op::Slide slide, const Array& x, const Array& w,
+                                 const Array& y, std::span<std::byte> workspace) {
   ConvProblem problem{pass, x.dtype, x.shape, w.shape, y.shape, slide};
   for (const Array* array : {&x, &w, &y}) {
     problem.alignment = std::min<int64_t>(problem.alignment, alignment_of(array->data));

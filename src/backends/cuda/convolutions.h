@@ -19,6 +19,8 @@ class Convolutions {
                std::span<std::byte> workspace);
 
  private:
+  Task prepare_whole(ConvPass pass, op::Slide slide, const Array& x, const Array& w, const Array& y,
+                     std::span<std::byte> workspace);
   ConvPlan choose(const ConvProblem& problem, const EngineRules& rules, const std::string& key,
                   const Descriptor& addresses);
   ConvPlan fastest(const std::vector<ConvPlan>& candidates, const Descriptor& addresses);

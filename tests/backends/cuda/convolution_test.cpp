@@ -79,6 +79,32 @@ TEST_F(CudaConvolutions, AnEngineThatRefusesToRunIsPassedOver) {
   }
 }
 
+// Five images go as three and two, each part with an engine of its own. A filter of ones sums 8 channels.
+TEST_F(CudaConvolutions, InFp32ABatchGoesThroughASmallWorkspaceInParts) {
+  constexpr int64_t image = int64_t{64} * 64 * 8;
+  const Shape shape{5, 64, 64, 8};
+  std::vector<float> numbered(5 * image);
+  std::vector<float> sums(numbered.size());
+  for (int64_t i = 0; i < std::ssize(numbered); ++i) {
+    const int64_t number = 1 + i / image;
+    numbered[i] = static_cast<float>(number);
+    sums[i] = 8 * numbered[i];
+  }
+  for (const bool tf32 : {false, true}) {
+    for (const Op& op : {Op{op::Conv{}}, Op{op::ConvInputGrad{}}}) {
+      fs::remove_all(cache / "dpdemo");
+      const auto device = open_device({.allow_tf32 = tf32});
+      const Operands operands{
+          {floats_on(*device, numbered, shape), floats_on(*device, std::vector(64, 1.0F), {8, 1, 1, 8})},
+          {floats_on(*device, numbered, shape)},
+          {device->allocate(MiB), MiB}};
+      device->prepare(op, operands);
+      EXPECT_TRUE(read_floats(*device, operands.out[0]) == sums) << name_of(op);
+      EXPECT_EQ(entries().size(), tf32 ? 1 : 2);
+    }
+  }
+}
+
 TEST_F(CudaConvolutions, AMissingTensorIsCaughtBeforeCudnnSeesIt) {
   const auto device = open_device({});
   SmallConv conv(*device);

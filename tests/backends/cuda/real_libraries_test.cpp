@@ -138,6 +138,25 @@ TEST(RealCudnn, ALargeFirstLayerGetsTensorCoresWithTheLentWorkspace) {
   }
 }
 
+// Of the engines for fp32, only the slow reference is noted for its strict NaNs. A T4 has one that copies
+// nothing.
+TEST(RealCudnn, AnFp32InputGradientHasGoodEnginesOnlyWithRoomForItsCopies) {
+  for (const char* card : {"rtx3090", "h100"}) {
+    for (const Shape& x : {Shape{64, 56, 56, 64}, Shape{1, 1024, 1024, 32}, Shape{4, 64, 64, 512}}) {
+      const TensorType images{DType::f32, x};
+      const TensorType filter{DType::f32, {x[3], 3, 3, x[3]}};
+      const auto best_with = [&](int64_t bytes) {
+        const ConvProblem problem{ConvPass::input_grad, DType::f32, x, filter.shape, x, {1, 1}};
+        return plan_convolution(describe_card(card), problem, {bytes}, 1).at(0).notes;
+      };
+      EXPECT_THAT(best_with(2 * images.bytes() + fp32_filter_copies * filter.bytes()),
+                  Not(Contains(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP)))
+          << card;
+      EXPECT_THAT(best_with(images.bytes()), Contains(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP)) << card;
+    }
+  }
+}
+
 TEST(RealCudnn, PlansAnEngineAgainByItsName) {
   const Descriptor card = describe_card("h100");
   const std::vector<ConvPlan> plans = plan_convolution(card, small(DType::bf16), {workspace}, 4);
