@@ -77,7 +77,7 @@ int64_t size_past_capacity(const MemoryPoint& low, const MemoryPoint& high) {
 std::string save_report(const fs::path& folder, const Page& page, const StepTrace* trace) {
   try {
     write_report(folder, page);
-    const std::string text = fmt::format("Report: {}\n", (folder / report_file).string());
+    std::string text = fmt::format("Report: {}\n", (folder / report_file).string());
     if (trace == nullptr) return text;
     write_text_file(folder / trace_file, trace_json(*trace));
     return text + fmt::format("Trace ({}), for ui.perfetto.dev: {}\n", trace->basis(),

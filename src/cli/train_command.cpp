@@ -143,19 +143,29 @@ std::string save_pictures(const Setup& setup, const Job& job, const JobResult& r
   const bool wanted = setup.options.toggle("trace");
   const Page page =
       train_page(result, read_run_record(job.folder, job.plan), memory_around(setup, job.plan), trace);
-  const std::string saved = save_report(job.folder, page, wanted && trace ? &*trace : nullptr);
+  std::string saved = save_report(job.folder, page, wanted && trace ? &*trace : nullptr);
   if (!wanted || trace) return saved;
   return saved + fmt::format("No trace was written: {}.\n",
                              setup.hardware.emulated ? "the GPUs are emulated" : "no step was left to time");
 }
 
-// The summary is written before the baseline runs too, so that a run that is ended during that has one.
+// The summary marks the run as finished, so it comes last. Returns what to tell the user.
+std::string save_results(const Setup& setup, const Job& job, const JobResult& run,
+                         const TrainResult& result) {
+  std::string saved = save_pictures(setup, job, run, result);
+  write_text_file(job.folder / "summary.json", train_json(result));
+  return saved;
+}
+
 Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainResult& result,
                 std::FILE* out) {
   add_measurements(result, run, job.dynamic_loss_scale);
   result.speedup.reason = job.steps_done == job.steps ? "no step was left to time"
                                                       : "the run was interrupted after its last step";
-  write_text_file(job.folder / "summary.json", train_json(result));
+  // A profile and a baseline take a while, and a run that is ended during them keeps its results.
+  const bool has_baseline = job.devices.size() > 1 && setup.settings.baseline;
+  if (run.ranks[run.lead].stopped || profiles(setup, job, run) || has_baseline)
+    save_results(setup, job, run, result);
   if (run.ranks[run.lead].stopped)
     fail(Failure::interrupted, "interrupted after the last step. The whole run is saved in {}",
          result.folder);
@@ -172,11 +182,9 @@ Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainR
                     "  dpdemo --config configs/resnet50.toml --gpus {0}",
                     job.devices.size()));
   }
-  const std::string json = train_json(result);
-  write_text_file(job.folder / "summary.json", json);
-  return {summary_text(result) + (result.profile ? profile_text(*result.profile) : "") +
-              save_pictures(setup, job, run, result),
-          json};
+  const std::string saved = save_results(setup, job, run, result);
+  return {summary_text(result) + (result.profile ? profile_text(*result.profile) : "") + saved,
+          train_json(result)};
 }
 
 }  // namespace
