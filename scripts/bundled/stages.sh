@@ -82,9 +82,10 @@ against_cpu() {
   shift 3
   what="$type ${layout[*]}${*:+ $*}"
   [[ $type != fp32 ]] || limit=0.03
+  # One core is enough for so small a job, and a team of many crawls on a busy host.
   # A rate of 0 still moves batch norm's running statistics, which would otherwise outweigh what was learned.
-  if train --backend cpu --precision fp32 "${layout[@]}" --lr 0 && start=$folder &&
-    train --backend cpu --precision "$type" "${layout[@]}" && cpu=$folder &&
+  if train --backend cpu --cores 1 --precision fp32 "${layout[@]}" --lr 0 && start=$folder &&
+    train --backend cpu --cores 1 --precision "$type" "${layout[@]}" && cpu=$folder &&
     train "${on_gpu[@]}" --precision "$type" "${layout[@]}" "$@"; then
     cp "$folder/summary.json" "$out"
     distance=$(paste <(weights "$folder") <(weights "$cpu") <(weights "$start") | within "$limit") || verdict=FAILED

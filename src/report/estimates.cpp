@@ -80,8 +80,9 @@ std::string estimate_text(const SpeedEstimate& estimate, bool fits) {
 std::string caveat_text(const EstimateError& error) {
   return fmt::format(
       "Estimates are calibrated on published PyTorch runs of ResNet-50 from 2020, not on runs of dpdemo.\n"
-      "For a card left out of the fit, the median error was {} and the worst {}. Other networks, newer\n"
-      "cards and newer software can be off by a factor of two: see docs/estimates.md.\n",
+      "For a card left out of the fit, the median error was {} and the worst {}. Other networks and\n"
+      "newer cards can be far off: dpdemo ran ResNet-50 on an H200 at three times its estimate.\n"
+      "See docs/estimates.md.\n",
       percent(error.median), percent(error.worst));
 }
 

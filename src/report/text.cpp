@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "core/units.h"
+#include "report/ceilings.h"
 #include "report/table.h"
 
 namespace dpdemo {
@@ -78,8 +79,8 @@ std::string split_text(const TrainResult& result) {
     const StepSplit split = result.devices[rank].split.value_or(StepSplit{});
     rows.push_back({std::to_string(rank), percent(split.compute), percent(split.link), percent(split.input)});
   }
-  const double milliseconds = 1000 * static_cast<double>(result.overview.batch) / *result.images_per_second;
-  return fmt::format("\nA step of {:.1f} ms (measured)\n{}", milliseconds, format_table(rows, "lr"));
+  const double seconds = static_cast<double>(result.overview.batch) / *result.images_per_second;
+  return fmt::format("\nA step of {} (measured)\n{}", format_time(seconds), format_table(rows, "lr"));
 }
 
 std::string curve_text(const Ceiling& ceiling) {

@@ -58,7 +58,8 @@ TEST(Traffic, BatchNormAddAndReluMoveWithin10PercentOfTheFewestBytes) {
 }
 
 TEST(Traffic, AShortcutsGradientsAreAddedApartOnlyWhereTheyCrossToAnotherStage) {
-  EXPECT_THAT(find_all(gpu_step("resnet18", Precision::fp32), "add"), testing::SizeIs(1));  // above the pooling
+  // The first block's are left, as they go to the pooling.
+  EXPECT_THAT(find_all(gpu_step("resnet18", Precision::fp32), "add"), testing::SizeIs(1));
   const Plan plan =
       make_plan(request_for("resnet18", {.stages = 2, .batch = 4, .micro_batch = 4, .split = {"layer3"}}));
   const Program& last = plan.devices[1].step.at(0).program;

@@ -249,7 +249,7 @@ TEST_F(EmulatedGpus, FailuresHaveTheirExitCodes) {
   EXPECT_EQ(run("--gpus 2 --link nvlink", "DPDEMO_EMULATED_LINK=pcie").exit_code, 4);
   EXPECT_EQ(run("--precision bf16", "DPDEMO_EMULATED_GPUS=t4").exit_code, 2);
   EXPECT_EQ(run("--gpus 2", "DPDEMO_EMULATED_FAIL=ncclAllReduce:2").exit_code, 4);
-  EXPECT_EQ(run("--gpus 2", "DPDEMO_EMULATED_FAIL=cudaGraphLaunch:3").exit_code, 4);
+  EXPECT_EQ(run("--gpus 2", "DPDEMO_EMULATED_FAIL=cudaGraphLaunch:2").exit_code, 4);
   EXPECT_EQ(run("", "DPDEMO_EMULATED_MEMORY=500000000").exit_code, 3);
 }
 
