@@ -84,6 +84,12 @@ void add_convolutions(Table& table) {
       {.x = {1, 9, 11, 32}, .filters = 96},
       {.x = {8, 4, 3, 64}, .filters = 32},
       {.x = {2, 8, 5, 32}, .filters = 32, .slide = {.stride = 1, .padding = 2}},
+      // Its products take up to 6 tiles at a time.
+      {.x = {1, 4, 4, 32}, .filters = 32},
+      {.x = {2, 3, 4, 32}, .filters = 64},
+      {.x = {3, 4, 4, 64}, .filters = 32},
+      // The CPU's direct method packs 8 channels at a time.
+      {.x = {2, 5, 4, 21}, .filters = 32},
       // ResNet's stem, its strided layers and its 1x1 layers. With an even side, a stride of 2 leaves
       // inputs that no window reads.
       {.x = {2, 18, 15, 3}, .filters = 64, .size = 7, .slide = {.stride = 2, .padding = 3}},

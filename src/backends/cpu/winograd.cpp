@@ -133,9 +133,9 @@ bool suits_winograd(const Convolution& conv) {
   if (conv.w.shape[1] != 3 || conv.w.shape[2] != 3 || conv.slide.stride != 1 || conv.slide.padding > 2)
     return false;
   if (conv.x.channels() % column_group != 0 || conv.y.channels() % column_group != 0) return false;
-  // Transforming the filter must pay off, and tiles that hang over the edge must not waste all the gain.
-  const Tiling tiling(conv.y);
-  return tiling.count >= 8 && conv.y.rows() >= 6 * tiling.count;
+  // Tiles that hang over the edge must not waste all the gain. Few tiles are no reason to refuse:
+  // transforming the filter takes hardly longer than packing it for another method.
+  return conv.y.rows() >= 6 * Tiling(conv.y).count;
 }
 
 // The sizes were measured on Zen 3, which has 512 KiB of second-level cache per core. They are not critical.

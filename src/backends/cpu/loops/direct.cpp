@@ -68,10 +68,18 @@ void pack_filter(const Layer& layer, const float* filter, bool transposed, float
       }
       return;
     }
-    for (int64_t k = 0; k < filters_at_once; ++k) {
-      const float* from = filter + ((first + k) * taps + tap) * inputs;
-#pragma GCC unroll 4
-      for (int64_t c = 0; c < inputs; ++c) to[c * filters_at_once + k] = from[c];
+    const float* from = filter + (first * taps + tap) * inputs;
+    const int64_t stride = taps * inputs;
+    int64_t c = 0;
+    for (; c + lanes <= inputs; c += lanes) {
+      for (int64_t k = 0; k < filters_at_once; k += lanes) {
+        const Rows rows = load_transposed(from + k * stride + c, stride);
+#pragma GCC unroll 8
+        for (int i = 0; i < lanes; ++i) store(to + (c + i) * filters_at_once + k, rows[i]);
+      }
+    }
+    for (; c < inputs; ++c) {
+      for (int64_t k = 0; k < filters_at_once; ++k) to[c * filters_at_once + k] = from[k * stride + c];
     }
   });
 }

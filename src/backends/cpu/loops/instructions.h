@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 
@@ -20,6 +21,7 @@ using Ints = int32_t __attribute__((vector_size(32)));  // a comparison gives -1
 using Words = uint32_t __attribute__((vector_size(32)));
 using Shorts = uint16_t __attribute__((vector_size(16)));
 using Bytes = uint8_t __attribute__((vector_size(8)));
+using Rows = std::array<Floats, lanes>;  // a square matrix
 
 #ifdef __AVX2__
 
@@ -49,6 +51,29 @@ inline Bytes narrow_to_bytes(Ints x) {
 // Bit i is set where lane i of a comparison holds.
 inline uint8_t to_bits(Ints holds) { return _mm256_movemask_ps(std::bit_cast<__m256>(holds)); }
 
+// Interleaves single numbers, then pairs, then halves.
+inline Rows transposed(const Rows& x) {
+  Rows a;
+  Rows b;
+#pragma GCC unroll 4
+  for (int i = 0; i < lanes; i += 2) {
+    a[i] = _mm256_unpacklo_ps(x[i], x[i + 1]);
+    a[i + 1] = _mm256_unpackhi_ps(x[i], x[i + 1]);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < lanes; i += 2) {
+    const int from = i - i % 4 / 2;
+    b[i] = _mm256_shuffle_ps(a[from], a[from + 2], 0x44);
+    b[i + 1] = _mm256_shuffle_ps(a[from], a[from + 2], 0xee);
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    a[i] = _mm256_permute2f128_ps(b[i], b[i + 4], 0x20);
+    a[i + 4] = _mm256_permute2f128_ps(b[i], b[i + 4], 0x31);
+  }
+  return a;
+}
+
 #else
 
 inline Floats widen_f16(Shorts bits) {
@@ -69,6 +94,14 @@ inline uint8_t to_bits(Ints holds) {
   uint8_t bits = 0;
   for (int lane = 0; lane < lanes; ++lane) bits |= holds[lane] & (1 << lane);
   return bits;
+}
+
+inline Rows transposed(const Rows& x) {
+  Rows result;
+  for (int i = 0; i < lanes; ++i) {
+    for (int j = 0; j < lanes; ++j) result[i][j] = x[j][i];
+  }
+  return result;
 }
 
 #endif

@@ -54,6 +54,15 @@ inline void store(BF16* to, Floats x, int count = lanes) {
 }
 inline void store(uint8_t* to, Ints x, int count = lanes) { store_raw(to, narrow_to_bytes(x), count); }
 
+// The columns of eight vectors that lie `stride` numbers apart.
+template <class T>
+Rows load_transposed(const T* from, int64_t stride) {
+  Rows rows;
+#pragma GCC unroll 8
+  for (int i = 0; i < lanes; ++i) rows[i] = load(from + i * stride);
+  return transposed(rows);
+}
+
 // One number, for loops that jump about.
 inline float load_one(const float* from) { return *from; }
 template <class T>

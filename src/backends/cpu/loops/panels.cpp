@@ -57,6 +57,10 @@ struct Kernel {
     Panels b = p.b.from_column(column);
     for (int64_t first = 0; first < p.depth; first += panel_width) {
       const float* a = p.a.at(row, first);
+      // The processor does not foresee the jumps from panel to panel, so ask for the next block's rows.
+#pragma GCC unroll 6
+      for (int i = Rows; i < 2 * Rows; ++i)
+        __builtin_prefetch(a + i * panel_width, /*write*/ 0, /*locality*/ 2);
 #pragma GCC unroll 4
       for (int k = 0; k < panel_width; ++k, b.data += panel_width) block.add(a + k, panel_width, b);
     }
@@ -86,7 +90,9 @@ struct Kernel {
         // Two blocks of 4 rows are faster than 6 and 2.
         for (; p.rows - row >= 6 && p.rows - row != 8; row += 6) plain_block<6>(p, row, column);
         for (; p.rows - row >= 4; row += 4) plain_block<4>(p, row, column);
-        for (; row < p.rows; ++row) plain_block<1>(p, row, column);
+        if (p.rows - row == 3) plain_block<3>(p, row, column);
+        if (p.rows - row == 2) plain_block<2>(p, row, column);
+        if (p.rows - row == 1) plain_block<1>(p, row, column);
       }
     }
   }

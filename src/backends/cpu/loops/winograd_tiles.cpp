@@ -109,20 +109,17 @@ void read_filter(const Array& w, Range slice, Points to) {
       const int64_t first_k = piece / vectors * panel_width;
       const int64_t first_c = piece % vectors * lanes;
       // The vectors in w run along C, and ours along K.
-      float transposed[taps][lanes][panel_width];
-      for (int64_t k = 0; k < panel_width; ++k) {
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          const Floats value =
-              load(filters + ((slice.first + first_k + k) * taps + tap) * channels + first_c);
-#pragma GCC unroll 8
-          for (int c = 0; c < lanes; ++c) transposed[tap][c][k] = value[c];
-        }
+      Rows columns[2][taps];
+      for (int64_t half = 0; half < 2; ++half) {
+        const T* first = filters + (slice.first + first_k + half * lanes) * taps * channels + first_c;
+        for (int64_t tap = 0; tap < taps; ++tap)
+          columns[half][tap] = load_transposed(first + tap * channels, taps * channels);
       }
       for (int c = 0; c < lanes; ++c) {
-        for (int64_t k = 0; k < panel_width; k += lanes) {
+        for (int64_t half = 0; half < 2; ++half) {
           transform(
-              from_filter, [&](size_t r, size_t s) { return load(&transposed[r * 3 + s][c][k]); },
-              writer(to, first_c + c, first_k + k));
+              from_filter, [&](size_t r, size_t s) { return columns[half][r * 3 + s][c]; },
+              writer(to, first_c + c, first_k + half * lanes));
         }
       }
     };
@@ -138,6 +135,11 @@ void read_turned_filter(const Array& w, Range slice, Points to) {
         w.shape[0], taps * slice.count, [=](int64_t k) __attribute__((flatten)) {
           for (int64_t c = 0; c < slice.count; c += lanes) {
             const T* last_tap = filters + (k * taps + taps - 1) * channels + c;
+            // Each tap is a short piece of a long row, so ask for those of the filter after the next.
+            if (c % panel_width == 0) {
+              for (int64_t tap = 0; tap < taps; ++tap)
+                __builtin_prefetch(last_tap + (2 * taps - tap) * channels);
+            }
             transform(
                 from_filter, [=](size_t r, size_t s) { return load(last_tap - (r * 3 + s) * channels); },
                 writer(to, k, c));
