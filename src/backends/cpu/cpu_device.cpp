@@ -75,6 +75,7 @@ class CpuDevice : public Device {
   CpuDevice(int threads, const std::string& host_link) : threads_(threads), route_("ring over " + host_link) {
     streams_.push(Stream::compute, [threads] {
       flush_subnormal_results();
+      let_others_finish_first();
       set_team_size(threads);
     });
   }

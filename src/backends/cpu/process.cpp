@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <string>
+#include <tuple>
 
 #include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
@@ -56,6 +57,13 @@ bool cpu_has_native_bf16() { return false; }
 std::string cpu_instruction_set() { return "NEON"; }
 
 #endif
+
+void cpu::let_others_finish_first() {
+  if (sched_getscheduler(0) != SCHED_OTHER) return;  // the user has chosen a policy
+  const sched_param no_priority{};
+  // A sandbox may refuse, which costs only a little overlap.
+  std::ignore = sched_setscheduler(0, SCHED_BATCH, &no_priority);
+}
 
 void cpu::pin_process(const std::vector<int>& cores) {
   cpu_set_t set;

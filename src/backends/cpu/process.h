@@ -17,6 +17,11 @@ void pin_process(const std::vector<int>& cores);
 // decays into that range, where some processors are a hundred times slower.
 void flush_subnormal_results();
 
+// Keeps this thread, and those that it starts, from taking the core at once when they wake. Otherwise the
+// link's thread, whose message has woken them, would wait for the scheduler's next tick to start its next
+// one.
+void let_others_finish_first();
+
 int64_t peak_resident_bytes();
 
 }  // namespace dpdemo::cpu

@@ -32,11 +32,11 @@ void Streams::push(Stream stream, Work work) {
 std::shared_ptr<const Streams::Mark> Streams::mark(Stream stream) {
   const auto reached = std::make_shared<Mark>();
   push(stream, [this, reached] {
-    {
-      const std::lock_guard lock(mutex_);
-      *reached = std::chrono::steady_clock::now();
+    const std::lock_guard lock(mutex_);
+    *reached = std::chrono::steady_clock::now();
+    for (Waiter& waiter : waiters_) {
+      if (waiter.mark == reached.get()) waiter.woken.notify_one();
     }
-    progress_.notify_all();
   });
   return reached;
 }
@@ -44,7 +44,9 @@ std::shared_ptr<const Streams::Mark> Streams::mark(Stream stream) {
 void Streams::wait(const Mark& mark) {
   const Waiting waiting;
   std::unique_lock lock(mutex_);
-  progress_.wait(lock, [&] { return mark.has_value() || stopped_; });
+  const auto waiter = waiters_.emplace(waiters_.end(), &mark);
+  waiter->woken.wait(lock, [&] { return mark.has_value() || stopped_; });
+  waiters_.erase(waiter);
   if (stopped_) std::rethrow_exception(stopped_);
 }
 
@@ -70,11 +72,9 @@ void Streams::serve(Queue& queue) {
 }
 
 void Streams::stop(const std::exception_ptr& reason) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (!stopped_) stopped_ = reason;
-  }
-  progress_.notify_all();
+  const std::lock_guard lock(mutex_);
+  if (!stopped_) stopped_ = reason;
+  for (Waiter& waiter : waiters_) waiter.woken.notify_one();
   for (Queue& queue : queues_) queue.filled.notify_one();
 }
 

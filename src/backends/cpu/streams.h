@@ -6,6 +6,7 @@
 #include <deque>
 #include <exception>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -38,6 +39,14 @@ class Streams {
   void finish();
 
  private:
+  // Only those who wait for a mark are woken by it. Anyone else would take the core from the stream that
+  // reached it.
+  struct Waiter {
+    explicit Waiter(const Mark* awaited) : mark(awaited) {}
+    const Mark* mark;
+    std::condition_variable woken;
+  };
+
   struct Queue {
     std::deque<Work> work;
     std::condition_variable filled;
@@ -48,8 +57,8 @@ class Streams {
   void stop(const std::exception_ptr& reason);
   void close();
 
-  std::mutex mutex_;  // guards the queues, the marks and stopped_
-  std::condition_variable progress_;
+  std::mutex mutex_;  // guards the marks and all that follows
+  std::list<Waiter> waiters_;
   std::exception_ptr stopped_;
   std::array<Queue, stream_count> queues_;
 };

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <future>
 #include <thread>
 
@@ -116,6 +117,18 @@ TEST_F(CpuDevice, ComputesWhileTheLinkIsBusy) {
   computed->wait();
   EXPECT_EQ(*sum.as<float>(), 3);
   release.set_value();
+}
+
+TEST_F(CpuDevice, OnlyTheComputeThreadLetsOthersFinishFirst) {
+  const auto batch_threads = [] {
+    int count = 0;
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task"))
+      count += sched_getscheduler(std::stoi(task.path().filename())) == SCHED_BATCH ? 1 : 0;
+    return count;
+  };
+  if (sched_getscheduler(0) != SCHED_OTHER) GTEST_SKIP() << "the tests run under another scheduling policy";
+  device->finish();
+  EXPECT_EQ(batch_threads(), 1);
 }
 
 TEST_F(CpuDevice, HoldsAStreamUntilTheRecordThatWasLatestAtTheTime) {
