@@ -41,16 +41,19 @@ std::optional<Convolution> convolution_of(const Instruction& product) {
   return std::nullopt;
 }
 
-// Fewer multiplications, but on whole tiles, and every value is transformed on its way in or out. So the gain
-// is small with few channels or small images. It takes for ever where the method does not apply.
+// Fewer multiplications, but on whole tiles, and every value is transformed on its way in or out. So is each
+// 3x3 filter, at the cost of a tile. The gain is small with few channels, small images or few images. It
+// takes for ever where the method does not apply.
 double winograd_seconds(const Convolution& conv, double peak, const Roofline& roofline) {
   if (roofline.winograd_values == 0 || conv.slide.stride != 1 || conv.w.shape[1] != 3) return unlimited;
   const Shape& y = conv.y.shape;
   const auto pixels =
       static_cast<double>(y[0] * round_up(y[1], winograd_tile) * round_up(y[2], winograd_tile));
-  const auto flops = static_cast<double>(2 * conv.w.elements()) / winograd_saving;
-  const auto values = static_cast<double>(conv.x.channels() + conv.y.channels());
-  return pixels * (flops / peak + values / roofline.winograd_values);
+  const double flops = pixels * static_cast<double>(2 * conv.w.elements()) / winograd_saving;
+  const auto filters = static_cast<double>(conv.x.channels() * conv.y.channels());
+  const double values = pixels * static_cast<double>(conv.x.channels() + conv.y.channels()) +
+                        filters * winograd_tile * winograd_tile;
+  return flops / peak + values / roofline.winograd_values;
 }
 
 // A ring passes every part on to each other member once, or twice to sum and then spread it.
@@ -73,8 +76,8 @@ double seconds_for(const Instruction& instruction, const DeviceModel& device) {
   const double peak = instruction.in[0].dtype == DType::f32 ? roofline.fp32_flops : roofline.narrow_flops;
   double arithmetic = work.flops / (peak * occupancy(instruction, roofline));
   if (const std::optional<Convolution> conv = convolution_of(instruction)) {
-    arithmetic = std::min(arithmetic, winograd_seconds(*conv, peak, roofline)) +
-                 static_cast<double>(conv->w.elements()) / roofline.filter_weights;
+    const double packing = static_cast<double>(conv->w.elements()) / roofline.filter_weights;
+    arithmetic = std::min(arithmetic + packing, winograd_seconds(*conv, peak, roofline));
   }
   return roofline.launch_seconds + std::max(memory, arithmetic);
 }

@@ -28,7 +28,7 @@ struct Roofline {
   double launch_seconds = 0;  // for each instruction
   // The values that it transforms into and out of Winograd's form; 0 if it is not known to use the method.
   double winograd_values = 0;
-  // The weights that it puts in the order that a convolution wants. Few images do not repay that.
+  // The weights that it puts in the order that a direct convolution wants. Few images do not repay that.
   double filter_weights = unlimited;
 };
 

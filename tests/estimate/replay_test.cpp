@@ -113,12 +113,14 @@ constexpr MeasuredRates toy_rates{.matrix_flops = 1e3,
                                   .convolution_flops = 2e3,
                                   .batch_norm_bytes = 5e8};
 
+constexpr int64_t many_images = 100'000'000;  // beside which the filter takes no time
+
 // The direct way's time, at the matrix rate, over the estimated one. It is the same for all three passes.
 double gain_of(int64_t channels, int64_t side, int64_t size = 3, int stride = 1,
-               const MeasuredRates& rates = toy_rates) {
-  const View x = floats({2, side * stride, side * stride, channels});
+               const MeasuredRates& rates = toy_rates, int64_t images = many_images) {
+  const View x = floats({images, side * stride, side * stride, channels});
   const View w = floats({channels, size, size, channels});
-  const View y = floats({2, side, side, channels});
+  const View y = floats({images, side, side, channels});
   const op::Slide slide{stride, static_cast<int>(size / 2)};
   const DeviceModel device{measured_roofline(rates)};
   const double seconds = seconds_for({Op{op::Conv{slide}}, Stream::compute, {x, w}, {y}}, device);
@@ -130,21 +132,23 @@ double gain_of(int64_t channels, int64_t side, int64_t size = 3, int stride = 1,
 }
 
 TEST(MeasuredRoofline, TheMeasuredLayerTakesTheTimeThatItTook) {
-  EXPECT_NEAR(gain_of(64, 56), 2, 1e-9);
+  EXPECT_NEAR(gain_of(64, 56), 2, 1e-6);
   EXPECT_NEAR(seconds_for(work(1000), {measured_roofline(toy_rates)}), 8000 / 5e8, 1e-15);
 }
 
 TEST(MeasuredRoofline, WinogradGainsLessWithFewChannelsAndWithTilesThatHangOver) {
-  EXPECT_NEAR(gain_of(32, 28), 1 / (0.25 + 0.5), 1e-9);
-  EXPECT_NEAR(gain_of(64, 14), 2.0 * 14 * 14 / (16 * 16), 1e-9);
-  EXPECT_NEAR(gain_of(4, 28), 1, 1e-9);  // the direct way is quicker
+  EXPECT_NEAR(gain_of(32, 28), 1 / (0.25 + 0.5), 1e-6);
+  EXPECT_NEAR(gain_of(64, 14), 2.0 * 14 * 14 / (16 * 16), 1e-6);
+  EXPECT_NEAR(gain_of(4, 28), 1, 1e-6);  // the direct way is quicker
 }
 
 TEST(MeasuredRoofline, OnlyManyPixelsRepayPreparingTheFilter) {
   MeasuredRates rates = toy_rates;
   rates.filter_weights = rates.matrix_flops / 64;  // as long as the direct way takes for 32 pixels
-  EXPECT_NEAR(gain_of(64, 4, 1, 1, rates), 0.5, 1e-9);
-  EXPECT_NEAR(gain_of(64, 40, 3, 1, rates), 1 / (0.5 + 0.01), 1e-9);
+  EXPECT_NEAR(gain_of(64, 4, 1, 1, rates, 2), 0.5, 1e-9);
+  // For Winograd, 64 x 64 filters are as much to transform as 32 tiles of input and of output.
+  EXPECT_NEAR(gain_of(64, 4, 3, 1, rates, 32), 1 / (0.25 + 0.25 + 0.25), 1e-9);
+  EXPECT_NEAR(gain_of(64, 4, 3, 1, rates, 2), 0.5, 1e-9);  // the direct way is quicker
 }
 
 TEST(MeasuredRoofline, OtherConvolutionsAndOtherDevicesRunAtTheMatrixRate) {
