@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "cli/run_folder.h"
+#include "cli/study_folder.h"
 #include "core/disk.h"
 #include "core/error.h"
 #include "core/text.h"
@@ -21,15 +22,6 @@ namespace fs = std::filesystem;
 constexpr int largest_picture_side = 512;
 
 std::string no_report() { return fmt::format("No report was written: {}\n", current_error().what()); }
-
-// The same flags often go to `train` and to `plan`. A run's or a sweep's own report must outlast that.
-fs::path study_folder(const Options& options, const std::string& command) {
-  if (!options.has("out")) return new_folder_under_runs(command);
-  fs::path folder = options.text("out");
-  if (fs::exists(folder / "metrics.csv") || fs::exists(folder / "sweep.json")) folder /= command;
-  make_folder(folder);
-  return folder;
-}
 
 // The file's bytes, or those of a smaller copy.
 std::string small_png(const fs::path& path) {
@@ -90,7 +82,7 @@ std::string save_report(const fs::path& folder, const Page& page, const StepTrac
 std::string save_study(const Options& options, const std::string& command, const Page& page,
                        const StepTrace* trace) {
   try {
-    return save_report(study_folder(options, command), page, trace);
+    return save_report(report_folder(options, command), page, trace);
   } catch (const std::runtime_error&) {
     return no_report();
   }

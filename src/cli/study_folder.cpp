@@ -3,10 +3,20 @@
 #include <fmt/core.h>
 
 #include "cli/run_folder.h"
+#include "core/disk.h"
 
 namespace dpdemo {
 
 namespace fs = std::filesystem;
+
+fs::path report_folder(const Options& options, const std::string& command) {
+  if (!options.has("out")) return new_folder_under_runs(command);
+  fs::path folder = options.text("out");
+  // The same flags often go to `train` and to `plan`. A run's or a sweep's own report must outlast that.
+  if (fs::exists(folder / "metrics.csv") || fs::exists(folder / "sweep.json")) folder /= command;
+  make_folder(folder);
+  return folder;
+}
 
 fs::path new_study_folder(const Options& options, const std::string& command) {
   if (!options.has("out")) return new_folder_under_runs(command);

@@ -137,24 +137,15 @@ bool profiles(const Setup& setup, const Job& job, const JobResult& run) {
          std::ranges::none_of(run.ranks, &RankResult::stopped);
 }
 
-std::string save_pictures(const Setup& setup, const Job& job, const JobResult& run,
-                          const TrainResult& result) {
+std::string save_pictures(const Setup& setup, const Job& job, const JobResult& run, const TrainResult& result,
+                          const MemoryCurve& memory) {
   const std::optional<StepTrace> trace = measured_trace(setup, job.plan, run);
   const bool wanted = setup.options.toggle("trace");
-  const Page page =
-      train_page(result, read_run_record(job.folder, job.plan), memory_around(setup, job.plan), trace);
+  const Page page = train_page(result, read_run_record(job.folder, job.plan), memory, trace);
   std::string saved = save_report(job.folder, page, wanted && trace ? &*trace : nullptr);
   if (!wanted || trace) return saved;
   return saved + fmt::format("No trace was written: {}.\n",
                              setup.hardware.emulated ? "the GPUs are emulated" : "no step was left to time");
-}
-
-// The summary marks the run as finished, so it comes last. Returns what to tell the user.
-std::string save_results(const Setup& setup, const Job& job, const JobResult& run,
-                         const TrainResult& result) {
-  std::string saved = save_pictures(setup, job, run, result);
-  write_text_file(job.folder / "summary.json", train_json(result));
-  return saved;
 }
 
 Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainResult& result,
@@ -162,10 +153,16 @@ Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainR
   add_measurements(result, run, job.dynamic_loss_scale);
   result.speedup.reason = job.steps_done == job.steps ? "no step was left to time"
                                                       : "the run was interrupted after its last step";
+  const MemoryCurve memory = memory_around(setup, job.plan);
+  const auto save_results = [&] {
+    std::string saved = save_pictures(setup, job, run, result, memory);
+    write_text_file(job.folder / "summary.json",
+                    train_json(result));  // last, as it marks the run as finished
+    return saved;
+  };
   // A profile and a baseline take a while, and a run that is ended during them keeps its results.
   const bool has_baseline = job.devices.size() > 1 && setup.settings.baseline;
-  if (run.ranks[run.lead].stopped || profiles(setup, job, run) || has_baseline)
-    save_results(setup, job, run, result);
+  if (run.ranks[run.lead].stopped || profiles(setup, job, run) || has_baseline) save_results();
   if (run.ranks[run.lead].stopped)
     fail(Failure::interrupted, "interrupted after the last step. The whole run is saved in {}",
          result.folder);
@@ -182,7 +179,7 @@ Answer conclude(const Setup& setup, const Job& job, const JobResult& run, TrainR
                     "  dpdemo --config configs/resnet50.toml --gpus {0}",
                     job.devices.size()));
   }
-  const std::string saved = save_results(setup, job, run, result);
+  const std::string saved = save_results();
   return {summary_text(result) + (result.profile ? profile_text(*result.profile) : "") + saved,
           train_json(result)};
 }

@@ -53,6 +53,11 @@ Track track_of(const DeviceTrace& device, size_t rank) {
 
 }  // namespace
 
+Axis loss_axis(const Overview& overview) {
+  const bool gan = overview.generator_parameters > 0;
+  return gan ? Axis{"loss", "mean per image"} : Axis{"cross-entropy loss", "nats"};
+}
+
 std::string training_basis(bool emulated) { return emulated ? "measured, on emulated CUDA" : "measured"; }
 
 std::vector<Row> overview_facts(const Overview& overview) {

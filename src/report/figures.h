@@ -12,7 +12,7 @@ inline constexpr size_t most_drawn_devices = 8;
 inline const chart::Axis memory_axis{"memory", chart::bytes};
 inline const chart::Axis speed_axis{"speed", "images/s"};
 inline const chart::Axis steps_axis{.quantity = "training", .unit = "steps", .whole = true};
-inline const chart::Axis loss_axis{"cross-entropy loss", "nats"};
+chart::Axis loss_axis(const Overview& overview);
 
 // A column of metrics.csv, by step.
 struct Curve {

@@ -29,10 +29,8 @@ Figure curves_figure(const char* name, const char* title, const Axis& axis, cons
 Section training_section(const Overview& overview, const RunRecord& record) {
   Section section{"Training"};
   if (record.losses.empty()) return section;
-  const bool gan = overview.generator_parameters > 0;
-  section.figures.push_back(curves_figure("loss", "Training loss",
-                                          gan ? Axis{"loss", "mean per image"} : loss_axis, record.losses,
-                                          overview.emulated));
+  section.figures.push_back(
+      curves_figure("loss", "Training loss", loss_axis(overview), record.losses, overview.emulated));
   if (record.ada) {
     section.figures.push_back(curves_figure("augmentation", "Adaptive augmentation", {"probability", share},
                                             {*record.ada}, overview.emulated));

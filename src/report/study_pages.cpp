@@ -170,7 +170,7 @@ Page scale_page(const ScaleResult& result, const std::vector<StepViews>& steps) 
 
 Page sweep_page(const SweepResult& result, const Overview& workload, const std::vector<Curve>& losses) {
   const std::string basis = training_basis(workload.emulated);
-  Plot loss{steps_axis, workload.generator_parameters > 0 ? Axis{"loss", "mean per image"} : loss_axis};
+  Plot loss{steps_axis, loss_axis(workload)};
   Bars accuracy{{"accuracy", share}};
   Bars speed{speed_axis};
   double lowest = 1e30;
