@@ -186,7 +186,11 @@ TEST(StopRequests, AFirstSignalToAnyProcessReachesEveryRank) {
 
 // As Ctrl-C does, and as `timeout` does twice over. One rank is late to get it.
 TEST(StopRequests, ASignalToTheWholeGroupCountsOnce) {
-  const auto body = [](const Rank& rank) {
+  SharedArray<std::atomic<int>> started(1);
+  const auto body = [&](const Rank& rank) {
+    // As in a real run, all ranks are there first. One that was forked later would inherit the launcher's
+    // signal.
+    for (++started[0]; started[0] < 2;) std::this_thread::sleep_for(1ms);
     accept_stop_requests();
     if (rank.index() == 0) {
       kill(getppid(), SIGINT);
