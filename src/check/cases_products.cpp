@@ -56,8 +56,9 @@ void add_convolution(Table& table, const ConvLayer& layer) {
   const auto images = [&](const TensorType& type) {
     return input(type, layer.nan ? first_image_nan(type, table.uniform()) : table.uniform());
   };
+  const bool winograd = layer.size == 3 || (layer.size > 3 && slide.stride == 2 && x.channels() % 32 == 0);
   const auto sums = [&](const TensorType& type, int64_t count) {
-    return output(type, product_tolerance(table.precision(), count, layer.size == 3));
+    return output(type, product_tolerance(table.precision(), count, winograd));
   };
   const std::string note =
       fmt::format("stride {}, padding {}{}", slide.stride, slide.padding, layer.nan ? ", NaN" : "");
@@ -115,6 +116,11 @@ void add_convolutions(Table& table) {
       {.x = {2, 8, 8, 3}, .filters = 64, .size = 4, .slide = {.stride = 2, .padding = 1}},
       {.x = {2, 8, 8, 1}, .filters = 64, .size = 4, .slide = {.stride = 2, .padding = 1}},
       {.x = {5, 4, 4, 32}, .filters = 1, .size = 4, .slide = {.stride = 1, .padding = 0}},
+      // From 16 tiles on, the CPU's Winograd takes these in four phases, which differ in size on an odd side.
+      {.x = {16, 8, 8, 32}, .filters = 32, .size = 4, .slide = {.stride = 2, .padding = 1}, .nan = true},
+      {.x = {4, 13, 16, 32}, .filters = 64, .size = 4, .slide = {.stride = 2, .padding = 1}},
+      {.x = {2, 24, 23, 32}, .filters = 32, .size = 4, .slide = {.stride = 2, .padding = 0}},
+      {.x = {16, 7, 6, 64}, .filters = 32, .size = 5, .slide = {.stride = 2, .padding = 2}},
   };
   for (const ConvLayer& layer : layers) add_convolution(table, layer);
 }

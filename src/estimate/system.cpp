@@ -45,14 +45,17 @@ std::optional<Convolution> convolution_of(const Instruction& product) {
 // 3x3 filter, at the cost of a tile. The gain is small with few channels, small images or few images. It
 // takes for ever where the method does not apply.
 double winograd_seconds(const Convolution& conv, double peak, const Roofline& roofline) {
-  if (roofline.winograd_values == 0 || conv.slide.stride != 1 || conv.w.shape[1] != 3) return unlimited;
+  const int64_t stride = conv.slide.stride;
+  if (roofline.winograd_values == 0 || stride > 2 || conv.w.shape[1] != 2 + stride) return unlimited;
+  const double saving = stride == 1 ? winograd_saving : strided_winograd_saving;
+  const int64_t inputs = stride * stride * conv.x.channels();  // for each pixel of the output
   const Shape& y = conv.y.shape;
   const auto pixels =
       static_cast<double>(y[0] * round_up(y[1], winograd_tile) * round_up(y[2], winograd_tile));
-  const double flops = pixels * static_cast<double>(2 * conv.w.elements()) / winograd_saving;
-  const auto filters = static_cast<double>(conv.x.channels() * conv.y.channels());
-  const double values = pixels * static_cast<double>(conv.x.channels() + conv.y.channels()) +
-                        filters * winograd_tile * winograd_tile;
+  const double flops = pixels * static_cast<double>(2 * conv.w.elements()) / saving;
+  const auto filters = static_cast<double>(inputs * conv.y.channels());
+  const double values =
+      pixels * static_cast<double>(inputs + conv.y.channels()) + filters * winograd_tile * winograd_tile;
   return flops / peak + values / roofline.winograd_values;
 }
 

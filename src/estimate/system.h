@@ -16,6 +16,8 @@ inline constexpr double unlimited = std::numeric_limits<double>::infinity();
 // Winograd's method makes a 4x4 tile of a 3x3 convolution with 36 multiplications in place of 144.
 inline constexpr int64_t winograd_tile = 4;
 inline constexpr double winograd_saving = 4;
+// A 4x4 filter with a stride of 2 takes 25 for each of the input's four phases.
+inline constexpr double strided_winograd_saving = 256.0 / 100;
 
 struct Roofline {
   double fp32_flops = 0;    // of convolutions and matrix products on fp32 operands

@@ -142,6 +142,11 @@ TEST(MeasuredRoofline, WinogradGainsLessWithFewChannelsAndWithTilesThatHangOver)
   EXPECT_NEAR(gain_of(4, 28), 1, 1e-6);  // the direct way is quicker
 }
 
+TEST(MeasuredRoofline, AStrideOfTwoSavesFewerProductsAndTransformsFourPhases) {
+  // 64 + 64 values take as long as 36 products for each of 64 x 64 filters and 16 pixels. Here they are 320.
+  EXPECT_NEAR(gain_of(64, 56, 4, 2), 256 / (100 + 36 * 320.0 / 128), 1e-6);
+}
+
 TEST(MeasuredRoofline, OnlyManyPixelsRepayPreparingTheFilter) {
   MeasuredRates rates = toy_rates;
   rates.filter_weights = rates.matrix_flops / 64;  // as long as the direct way takes for 32 pixels

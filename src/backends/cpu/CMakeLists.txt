@@ -22,7 +22,7 @@ set(loops
 dpdemo_library(cpu
   SOURCES convolution.cpp cpu_device.cpp direct.cpp
           matmul.cpp onednn.cpp operators.cpp pages.cpp process.cpp
-          scratch.cpp streams.cpp team.cpp winograd.cpp ${loops}
+          scratch.cpp streams.cpp team.cpp winograd.cpp winograd_phases.cpp ${loops}
   USES dpdemo_runtime
   PRIVATE dpdemo_kernel_arithmetic OpenMP::OpenMP_CXX Threads::Threads ${DNNL_LIBRARY})
 target_include_directories(dpdemo_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})

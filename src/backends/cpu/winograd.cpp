@@ -23,11 +23,16 @@ struct Layer {
         in(pass == Pass::input_grad ? conv.y : conv.x),
         out(pass == Pass::input_grad ? conv.x : conv.y),
         w(conv.w),
-        padding(pass == Pass::input_grad ? 2 - conv.slide.padding : conv.slide.padding),
-        tiling(out) {}
+        phases(phases_of(conv)),
+        padding(pass == Pass::input_grad ? 2 - phase_padding(conv.slide) : phase_padding(conv.slide)),
+        tiling(out, pass == Pass::input_grad ? conv.slide.stride : 1) {}
+
+  // The forward pass adds up all the phases. The gradients take one at a time.
+  int64_t phases_at_once() const { return pass == Pass::forward ? std::ssize(phases) : 1; }
 
   Pass pass;
   Array in, out, w;
+  std::vector<Phase> phases;
   int padding;
   Tiling tiling;
 };
@@ -40,65 +45,81 @@ struct Blocking {
 
 Range range_from(int64_t first, int64_t step, int64_t end) { return {first, std::min(step, end - first)}; }
 
-// The workspace holds a slice of the filter, and after it each worker's inputs and outputs.
+// The workspace holds a slice of the filter, and after it each worker's inputs and outputs. The filter and
+// the inputs are there for each of the phases that are added up.
 class Buffers {
  public:
   Buffers(const Layer& layer, const Blocking& blocking, std::span<std::byte> workspace)
       : pass_(layer.pass),
+        phases_(layer.phases_at_once()),
         channels_(layer.in.channels()),
         blocking_(blocking),
         data_(reinterpret_cast<float*>(workspace.data())) {}
 
   int64_t bytes() const { return start_of(blocking_.workers) * size_of(DType::f32); }
 
-  Points filter() const {
+  Points filter(int64_t phase = 0) const {
     if (pass_ == Pass::weight_grad) return {data_, blocking_.slice, channels_};
-    return {data_, channels_, blocking_.slice};
+    return {data_ + phase * filter_size(), channels_, blocking_.slice};
   }
-  Points inputs(int worker) const { return {data_ + start_of(worker), blocking_.tiles, channels_}; }
+  Points inputs(int worker, int64_t phase = 0) const {
+    return {data_ + start_of(worker) + phase * input_size(), blocking_.tiles, channels_};
+  }
   Points outputs(int worker) const {
-    return {data_ + start_of(worker) + Points::size(blocking_.tiles, channels_), blocking_.tiles,
-            blocking_.slice};
+    return {data_ + start_of(worker) + phases_ * input_size(), blocking_.tiles, blocking_.slice};
   }
 
  private:
+  int64_t filter_size() const { return Points::size(channels_, blocking_.slice); }
+  int64_t input_size() const { return Points::size(blocking_.tiles, channels_); }
   int64_t start_of(int worker) const {
-    return Points::size(channels_, blocking_.slice) +
-           worker *
-               (Points::size(blocking_.tiles, channels_) + Points::size(blocking_.tiles, blocking_.slice));
+    return phases_ * filter_size() +
+           worker * (phases_ * input_size() + Points::size(blocking_.tiles, blocking_.slice));
   }
 
   Pass pass_;
+  int64_t phases_;
   int64_t channels_;
   Blocking blocking_;
   float* data_;
 };
 
-void convolve(const Layer& layer, const Blocking& blocking, const Buffers& buffers) {
+void convolve(const Layer& layer, std::span<const Phase> phases, const Blocking& blocking,
+              const Buffers& buffers) {
+  const bool forward = layer.pass == Pass::forward;
   const Range channels{0, layer.in.channels()};
   for (int64_t k = 0; k < layer.out.channels(); k += blocking.slice) {
     const Range slice = range_from(k, blocking.slice, layer.out.channels());
-    (layer.pass == Pass::forward ? read_filter : read_turned_filter)(layer.w, slice, buffers.filter());
+    for (int64_t i = 0; i < std::ssize(phases); ++i)
+      (forward ? read_filter : read_turned_filter)(layer.w, phases[i], slice, buffers.filter(i));
 
     for_each_part(blocking.workers, layer.tiling.count, [&](int worker, int64_t begin, int64_t end) {
-      const Points inputs = buffers.inputs(worker);
       const Points outputs = buffers.outputs(worker);
       const bool inputs_kept = k > 0 && end - begin <= blocking.tiles;
       for (int64_t first = begin; first < end; first += blocking.tiles) {
         const Range tiles = range_from(first, blocking.tiles, end);
-        if (!inputs_kept) read_inputs({layer.in, layer.tiling, tiles, channels}, layer.padding, inputs);
-        for (int point = 0; point < point_count; ++point) {
-          multiply(inputs[point], buffers.filter()[point], outputs[point], tiles.count, slice.count,
-                   channels.count);
+        for (int64_t i = 0; i < std::ssize(phases); ++i) {
+          const Points inputs = buffers.inputs(worker, i);
+          if (!inputs_kept) {
+            read_inputs({layer.in, layer.tiling, tiles, channels, forward ? phases[i].pixels : Grid{}},
+                        layer.padding, inputs);
+          }
+          for (int point = 0; point < point_count; ++point) {
+            const int64_t depth = phases[i].uses(point) ? channels.count : 0;
+            if (depth == 0 && i > 0) continue;  // the first phase writes its zeros
+            multiply(inputs[point], buffers.filter(i)[point], outputs[point], tiles.count, slice.count, depth,
+                     i > 0);
+          }
         }
-        write_outputs(outputs, {layer.out, layer.tiling, tiles, slice});
+        write_outputs(outputs, {layer.out, layer.tiling, tiles, slice, forward ? Grid{} : phases[0].pixels});
       }
     });
   }
 }
 
 // Every tile adds to the same sums. So the workers transform a block each, and then share out the points.
-void sum_filter_gradient(const Layer& layer, const Blocking& blocking, const Buffers& buffers) {
+void sum_filter_gradient(const Layer& layer, const Phase& phase, const Blocking& blocking,
+                         const Buffers& buffers) {
   const Range channels{0, layer.in.channels()};
   const int64_t round = blocking.tiles * blocking.workers;
   for (int64_t k = 0; k < layer.out.channels(); k += blocking.slice) {
@@ -113,11 +134,14 @@ void sum_filter_gradient(const Layer& layer, const Blocking& blocking, const Buf
           static_cast<int>(divide_up(std::min(round, layer.tiling.count - first), blocking.tiles));
       for_each_part(blocks, blocks, [&](int worker, int64_t, int64_t) {
         const Range tiles = block_of(worker);
-        if (!inputs_kept)
-          read_inputs({layer.in, layer.tiling, tiles, channels}, layer.padding, buffers.inputs(worker));
+        if (!inputs_kept) {
+          read_inputs({layer.in, layer.tiling, tiles, channels, phase.pixels}, layer.padding,
+                      buffers.inputs(worker));
+        }
         read_outputs({layer.out, layer.tiling, tiles, slice}, buffers.outputs(worker));
       });
       parallel_for(point_count, slice.count * channels.count * blocks, [&](int64_t point) {
+        if (!phase.uses(static_cast<int>(point))) return;  // it reaches no tap that is written
         for (int block = 0; block < blocks; ++block) {
           multiply_transposed(buffers.outputs(block)[point], buffers.inputs(block)[point],
                               buffers.filter()[point], slice.count, channels.count, block_of(block).count,
@@ -125,22 +149,28 @@ void sum_filter_gradient(const Layer& layer, const Blocking& blocking, const Buf
         }
       });
     }
-    write_filter(buffers.filter(), layer.w, slice);
+    write_filter(buffers.filter(), layer.w, phase, slice);
   }
 }
 
-bool suits_winograd(const Convolution& conv) {
-  if (conv.w.shape[1] != 3 || conv.w.shape[2] != 3 || conv.slide.stride != 1 || conv.slide.padding > 2)
-    return false;
+bool suits_winograd(const Convolution& conv, const Layer& layer) {
+  // A 3x3 filter with a stride of 2 saves too few products to pay for four phases' transforms.
+  if (layer.phases.empty() || conv.w.shape[1] < 2 + conv.slide.stride) return false;
   if (conv.x.channels() % column_group != 0 || conv.y.channels() % column_group != 0) return false;
-  // Tiles that hang over the edge must not waste all the gain. Few tiles are no reason to refuse:
-  // transforming the filter takes hardly longer than packing it for another method.
-  return conv.y.rows() >= 6 * Tiling(conv.y).count;
+  // Transforming one 3x3 filter takes hardly longer than packing it for another method. Four of them need
+  // enough tiles to pay for it.
+  if (layer.phases.size() > 1 && layer.tiling.count < 16) return false;
+  int64_t products = 0;
+  for (const Phase& phase : layer.phases) {
+    for (int point = 0; point < point_count; ++point) products += phase.uses(point) ? layer.tiling.count : 0;
+  }
+  // Tiles that hang over the edge must not waste all the gain: a third of the products have to go.
+  return 3 * products <= 2 * conv.y.rows() * conv.w.shape[1] * conv.w.shape[2];
 }
 
 // The sizes were measured on Zen 3, which has 512 KiB of second-level cache per core. They are not critical.
 Blocking best_blocking(const Layer& layer) {
-  const int64_t channels = layer.in.channels();
+  const int64_t channels = layer.phases_at_once() * layer.in.channels();
   const int64_t share = divide_up(layer.tiling.count, team_size());
   // Wide slices, as the inputs are transformed again for each: up to 9 MiB.
   int64_t slice = std::min(layer.out.channels(), round_up(divide_up(256 * 256, channels), column_group));
@@ -171,14 +201,23 @@ bool shrink(Blocking& blocking) {
 }  // namespace
 
 std::optional<Work> prepare_winograd(const Convolution& conv, std::span<std::byte> workspace) {
-  if (!suits_winograd(conv)) return std::nullopt;
   const Layer layer(conv);
+  if (!suits_winograd(conv, layer)) return std::nullopt;
   Blocking blocking = best_blocking(layer);
   while (Buffers(layer, blocking, workspace).bytes() > std::ssize(workspace)) {
     if (!shrink(blocking)) return std::nullopt;
   }
-  const auto run = layer.pass == Pass::weight_grad ? sum_filter_gradient : convolve;
-  return [=] { run(layer, blocking, Buffers(layer, blocking, workspace)); };
+  return [=] {
+    const Buffers buffers(layer, blocking, workspace);
+    if (layer.pass == Pass::forward) return convolve(layer, layer.phases, blocking, buffers);
+    for (const Phase& phase : layer.phases) {
+      if (layer.pass == Pass::input_grad) {
+        convolve(layer, {&phase, 1}, blocking, buffers);
+      } else {
+        sum_filter_gradient(layer, phase, blocking, buffers);
+      }
+    }
+  };
 }
 
 }  // namespace dpdemo::cpu

@@ -8,8 +8,9 @@
 
 namespace dpdemo::cpu {
 
-// A 3x3 convolution with a quarter of the multiplications. Returns nothing when the shapes do not suit the
-// method or the workspace is too small for it. The choice never depends on timing, so runs repeat exactly.
+// A 3x3 convolution with a quarter of the multiplications, or a larger one of stride 2 with two fifths or
+// fewer. Returns nothing when the shapes do not suit the method or the workspace is too small for it. The
+// choice never depends on timing, so runs repeat exactly.
 std::optional<Work> prepare_winograd(const Convolution& conv, std::span<std::byte> workspace);
 
 }  // namespace dpdemo::cpu

@@ -99,17 +99,17 @@ TEST(CpuWorkspace, TooSmallAOneIsFoundBeforeAnythingRuns) {
 }
 
 // The table's tolerance would also let the usual interpolation points through, which reach 1.5e-6 here.
-TEST(CpuWinograd, StaysWithinAFewTimesTheErrorOfADirectSum) {
+void expect_small_error(const Shape& in, int64_t side, op::Slide slide) {
   Table table(Precision::fp32);
-  const TensorType images = floats({2, 12, 12, 64});
-  const TensorType filter = floats({64, 3, 3, 64});
+  const TensorType images = floats(in);
+  const TensorType filter = floats({64, side, side, 64});
+  const TensorType results = floats({in[0], 12, 12, 64});
   const Operand x = input(images, table.uniform());
   const Operand w = input(filter, table.uniform());
-  const Operand dy = input(images, table.uniform());
-  const op::Slide slide{.padding = 1};
+  const Operand dy = input(results, table.uniform());
   const auto device = open_cpu_device({});
   Runner runner(*device);
-  for (const Case& which : {Case{op::Conv{slide}, "", {x, w}, {output(images)}},
+  for (const Case& which : {Case{op::Conv{slide}, "", {x, w}, {output(results)}},
                             Case{op::ConvInputGrad{slide}, "", {dy, w}, {output(images)}},
                             Case{op::ConvWeightGrad{slide}, "", {x, dy}, {output(filter)}}}) {
     const HostTensor actual = runner.run(which)[0];
@@ -122,6 +122,11 @@ TEST(CpuWinograd, StaysWithinAFewTimesTheErrorOfADirectSum) {
     }
     EXPECT_LT(std::sqrt(error / size), 1e-6) << to_string(which);
   }
+}
+
+TEST(CpuWinograd, StaysWithinAFewTimesTheErrorOfADirectSum) {
+  expect_small_error({2, 12, 12, 64}, 3, {.padding = 1});
+  expect_small_error({2, 24, 24, 64}, 4, {.stride = 2, .padding = 1});
 }
 
 }  // namespace

@@ -64,7 +64,7 @@ struct Kernel {
 #pragma GCC unroll 4
       for (int k = 0; k < panel_width; ++k, b.data += panel_width) block.add(a + k, panel_width, b);
     }
-    block.write({p.c.at(row, column), p.c.height}, false);
+    block.write({p.c.at(row, column), p.c.height}, p.add_to_c);
   }
 
   template <int Rows>
@@ -119,8 +119,8 @@ using Floats4 = float __attribute__((vector_size(16)));
 
 }  // namespace
 
-void multiply(Panels a, Panels b, Panels c, int64_t rows, int64_t columns, int64_t depth) {
-  run({a, b, c, rows, columns, depth, false, false});
+void multiply(Panels a, Panels b, Panels c, int64_t rows, int64_t columns, int64_t depth, bool add_to_c) {
+  run({a, b, c, rows, columns, depth, false, add_to_c});
 }
 
 void multiply_transposed(Panels a, Panels b, Panels c, int64_t rows, int64_t columns, int64_t depth,

@@ -23,7 +23,7 @@ struct Panels {
 inline constexpr int64_t column_group = 2 * panel_width;
 
 // c[rows, columns] = a[rows, depth] b[depth, columns]. depth is a multiple of panel_width.
-void multiply(Panels a, Panels b, Panels c, int64_t rows, int64_t columns, int64_t depth);
+void multiply(Panels a, Panels b, Panels c, int64_t rows, int64_t columns, int64_t depth, bool add_to_c);
 
 // c[rows, columns] = transpose(a[depth, rows]) b[depth, columns]. rows is a multiple of panel_width.
 void multiply_transposed(Panels a, Panels b, Panels c, int64_t rows, int64_t columns, int64_t depth,

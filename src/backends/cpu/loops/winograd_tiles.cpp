@@ -15,13 +15,15 @@ struct Square {
   void write(size_t row, size_t column, Floats value) const {
     if (inside(row, column)) store(at(row, column), value);
   }
-  T* at(int64_t row, int64_t column) const { return data + (corner + row * row_stride + column * channels); }
+  T* at(int64_t row, int64_t column) const {
+    return data + (corner + row * row_stride + column * column_stride);
+  }
   bool inside(size_t row, size_t column) const { return ((pixels_inside >> (row * 8 + column)) & 1) != 0; }
 
   T* data;
   int64_t corner;
   int64_t row_stride;
-  int64_t channels;
+  int64_t column_stride;
   uint64_t pixels_inside;  // a byte per row, a bit per column
 };
 
@@ -31,16 +33,19 @@ Square<T> square_of(const Tiles& part, int64_t tile, int padding) {
   const int64_t width = part.images.shape[2];
   const int64_t channels = part.images.shape[3];
   const int64_t image = tile / part.tiling.across / part.tiling.down;
-  const int64_t top = tile / part.tiling.across % part.tiling.down * tile_side - padding;
-  const int64_t left = tile % part.tiling.across * tile_side - padding;
+  const int64_t stride = part.pixels.stride;
+  const int64_t top =
+      (tile / part.tiling.across % part.tiling.down * tile_side - padding) * stride + part.pixels.row;
+  const int64_t left = (tile % part.tiling.across * tile_side - padding) * stride + part.pixels.column;
   uint64_t columns_inside = 0;
   uint64_t rows_inside = 0;
   for (int k = 0; k < Side; ++k) {
-    columns_inside |= uint64_t{left + k >= 0 && left + k < width} << k;
-    rows_inside |= uint64_t{top + k >= 0 && top + k < height} << (k * 8);
+    columns_inside |= uint64_t{left + k * stride >= 0 && left + k * stride < width} << k;
+    rows_inside |= uint64_t{top + k * stride >= 0 && top + k * stride < height} << (k * 8);
   }
   const int64_t corner = ((image * height + top) * width + left) * channels + part.channels.first;
-  return {part.images.as<T>(), corner, width * channels, channels, rows_inside * columns_inside};
+  return {part.images.as<T>(), corner, stride * width * channels, stride * channels,
+          rows_inside * columns_inside};
 }
 
 // Calls body(square, row, column) for each vector of channels of each tile, with its place in the Points.
@@ -70,7 +75,7 @@ auto writer(Points points, int64_t row, int64_t column) {
   return [=](size_t i, size_t j, Floats value) { store(points[i * 6 + j].at(row, column), value); };
 }
 
-constexpr int64_t taps = 9;
+int64_t taps_of(const Array& w) { return w.shape[1] * w.shape[2]; }
 
 }  // namespace
 
@@ -101,7 +106,8 @@ void write_outputs(Points from, const Tiles& to) {
   });
 }
 
-void read_filter(const Array& w, Range slice, Points to) {
+void read_filter(const Array& w, const Phase& phase, Range slice, Points to) {
+  const int64_t taps = taps_of(w);
   const int64_t channels = w.channels();
   const int64_t vectors = channels / lanes;
   with_type(w.dtype, [&]<class T>(T) {
@@ -109,11 +115,14 @@ void read_filter(const Array& w, Range slice, Points to) {
       const int64_t first_k = piece / vectors * panel_width;
       const int64_t first_c = piece % vectors * lanes;
       // The vectors in w run along C, and ours along K.
-      Rows columns[2][taps];
+      Rows columns[2][filter_taps];
       for (int64_t half = 0; half < 2; ++half) {
         const T* first = filters + (slice.first + first_k + half * lanes) * taps * channels + first_c;
-        for (int64_t tap = 0; tap < taps; ++tap)
-          columns[half][tap] = load_transposed(first + tap * channels, taps * channels);
+        for (int place = 0; place < filter_taps; ++place) {
+          const int tap = phase.taps[place];
+          columns[half][place] =
+              tap == no_tap ? Rows{} : load_transposed(first + tap * channels, taps * channels);
+        }
       }
       for (int c = 0; c < lanes; ++c) {
         for (int64_t half = 0; half < 2; ++half) {
@@ -127,37 +136,39 @@ void read_filter(const Array& w, Range slice, Points to) {
   });
 }
 
-void read_turned_filter(const Array& w, Range slice, Points to) {
+void read_turned_filter(const Array& w, const Phase& phase, Range slice, Points to) {
+  const int64_t taps = taps_of(w);
   const int64_t channels = w.channels();
   with_type(w.dtype, [&]<class T>(T) {
     const T* filters = w.as<T>() + slice.first;
     parallel_for(
-        w.shape[0], taps * slice.count, [=](int64_t k) __attribute__((flatten)) {
+        w.shape[0], filter_taps * slice.count, [=](int64_t k) __attribute__((flatten)) {
           for (int64_t c = 0; c < slice.count; c += lanes) {
-            const T* last_tap = filters + (k * taps + taps - 1) * channels + c;
-            // Each tap is a short piece of a long row, so ask for those of the filter after the next.
-            if (c % panel_width == 0) {
-              for (int64_t tap = 0; tap < taps; ++tap)
-                __builtin_prefetch(last_tap + (2 * taps - tap) * channels);
-            }
-            transform(
-                from_filter, [=](size_t r, size_t s) { return load(last_tap - (r * 3 + s) * channels); },
-                writer(to, k, c));
+            const auto read = [&](size_t r, size_t s) {
+              const int tap = phase.taps[r * 3 + s];
+              if (tap == no_tap) return Floats{};
+              const T* from = filters + (k * taps + tap) * channels + c;
+              // Each tap is a short piece of a long row, so ask for that of the filter after the next.
+              __builtin_prefetch(from + 2 * taps * channels);
+              return load(from);
+            };
+            transform(from_filter, read, writer(to, k, c));
           }
         });
   });
 }
 
-void write_filter(Points from, const Array& w, Range slice) {
+void write_filter(Points from, const Array& w, const Phase& phase, Range slice) {
+  const int64_t taps = taps_of(w);
   const int64_t channels = w.channels();
   with_type(w.dtype, [&]<class T>(T) {
     T* filters = w.as<T>() + slice.first * taps * channels;
     parallel_for(
-        slice.count, taps * channels, [=](int64_t k) __attribute__((flatten)) {
+        slice.count, filter_taps * channels, [=](int64_t k) __attribute__((flatten)) {
           for (int64_t c = 0; c < channels; c += lanes) {
-            T* first_tap = filters + k * taps * channels + c;
-            transform(to_filter, reader(from, k, c), [=](size_t r, size_t s, Floats value) {
-              store(first_tap + (r * 3 + s) * channels, value);
+            transform(to_filter, reader(from, k, c), [&](size_t r, size_t s, Floats value) {
+              const int tap = phase.taps[r * 3 + s];
+              if (tap != no_tap) store(filters + (k * taps + tap) * channels + c, value);
             });
           }
         });

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "backends/cpu/loops/panels.h"
+#include "backends/cpu/winograd_phases.h"
 #include "runtime/device.h"
 
 // Moves tiles of images, and filters, to and from Winograd's 36 points.
@@ -29,11 +30,11 @@ class Points {
   int64_t stride_;
 };
 
-// The 4x4 tiles that cover a convolution's output, numbered through all the images.
+// The 4x4 tiles that cover a convolution's output, or a phase of it, numbered through all the images.
 struct Tiling {
-  explicit Tiling(const Array& output)
-      : down(divide_up(output.shape[1], tile_side)),
-        across(divide_up(output.shape[2], tile_side)),
+  Tiling(const Array& output, int64_t stride)
+      : down(divide_up(output.shape[1], stride * tile_side)),
+        across(divide_up(output.shape[2], stride * tile_side)),
         count(output.shape[0] * down * across) {}
 
   int64_t down;
@@ -52,6 +53,7 @@ struct Tiles {
   Tiling tiling;
   Range tiles;
   Range channels;
+  Grid pixels{};
 };
 
 // Reads the 6x6 pixels that each tile depends on.
@@ -59,14 +61,14 @@ void read_inputs(const Tiles& from, int padding, Points to);
 void read_outputs(const Tiles& from, Points to);
 void write_outputs(Points from, const Tiles& to);
 
-// These work on the whole team. w is [K,3,3,C].
+// These work on the whole team. w is [K,R,S,C], of which they take one phase's taps.
 
 // A row for each C, and a column for each K in the slice.
-void read_filter(const Array& w, Range slice, Points to);
+void read_filter(const Array& w, const Phase& phase, Range slice, Points to);
 // For the input gradient, which convolves dy with the filter turned by 180 degrees: a row for each K, and a
 // column for each C in the slice.
-void read_turned_filter(const Array& w, Range slice, Points to);
+void read_turned_filter(const Array& w, const Phase& phase, Range slice, Points to);
 // From a row for each K in the slice, and a column for each C.
-void write_filter(Points from, const Array& w, Range slice);
+void write_filter(Points from, const Array& w, const Phase& phase, Range slice);
 
 }  // namespace dpdemo::cpu::winograd
