@@ -34,7 +34,8 @@ void cpu::require_instruction_set() {
        "In a virtual machine, choose the host's CPU type.");
 }
 
-bool cpu::has_avx512() { return __builtin_cpu_supports("avx512f"); }
+bool cpu::has_avx512() { return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw"); }
+bool cpu::has_avx512_vnni() { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
 
 // Conversions from and to fp16 ignore this flag, so fp16's own subnormals survive.
 void cpu::flush_subnormal_results() { _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON); }
@@ -52,6 +53,7 @@ std::string cpu_instruction_set() {
 // oneDNN as distributions build it does not train with them.
 void cpu::require_instruction_set() {}
 bool cpu::has_avx512() { return false; }
+bool cpu::has_avx512_vnni() { return false; }
 void cpu::flush_subnormal_results() {}
 bool cpu_has_native_bf16() { return false; }
 std::string cpu_instruction_set() { return "NEON"; }

@@ -9,6 +9,7 @@ namespace dpdemo::cpu {
 // Fails with Failure::device on a processor that cannot run the loops.
 void require_instruction_set();
 bool has_avx512();
+bool has_avx512_vnni();
 
 // Pins every thread of the process, and so also those that they start later.
 void pin_process(const std::vector<int>& cores);
