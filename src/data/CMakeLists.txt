@@ -18,8 +18,8 @@ find_data_library(webpdemux webp/demux.h)
 find_data_library(zip zip.h)
 
 dpdemo_library(data
-  SOURCES dataset.cpp file.cpp file_kind.cpp file_tree.cpp formats.cpp generated.cpp input.cpp notes.cpp
-          parallel.cpp prefetcher.cpp preprocessing.cpp resize.cpp safetensors.cpp sample_file.cpp sampler.cpp
+  SOURCES dataset.cpp file.cpp file_kind.cpp file_tree.cpp formats.cpp generated.cpp input.cpp
+          parallel.cpp prefetcher.cpp preprocessing.cpp resize.cpp safetensors.cpp sample_file.cpp sampler.cpp summary.cpp
           writers.cpp zip_tree.cpp
           arrays/cifar.cpp arrays/csv.cpp arrays/csv_rows.cpp arrays/csv_table.cpp arrays/idx.cpp
           arrays/npy_file.cpp arrays/numpy.cpp arrays/stored_images.cpp

@@ -9,6 +9,7 @@
 #include "data/formats.h"
 #include "data/generated.h"
 #include "data/resize.h"
+#include "data/summary.h"
 
 namespace dpdemo {
 namespace {
@@ -34,6 +35,8 @@ Found open_fashion_mnist(DataRequest request) {
                         "Sandal",      "Shirt",   "Sneaker",  "Bag",   "Ankle boot"};
   return found;
 }
+
+bool is_generated(const std::string& source) { return source == "shapes" || source == "synthetic"; }
 
 Found open_source(const DataRequest& request) {
   if (request.source == "fashion-mnist") return open_fashion_mnist(request);
@@ -155,7 +158,10 @@ Dataset open_dataset(const DataRequest& request) {
   Found found = open_source(request);
   Dataset& data = found.data;
   data.name = request.source;
-  if (!found.prepared) prepare_array(request, data);
+  if (!found.prepared) {
+    if (!is_generated(request.source)) data.content = checksum_of_pixels(data);
+    prepare_array(request, data);
+  }
 
   if (request.evaluate_only) {
     if (!data.test) {

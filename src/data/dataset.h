@@ -24,6 +24,19 @@ class Images {
   virtual bool reads_quickly() const { return false; }
 };
 
+// Where things came from. Each is a phrase that follows "from", and is empty if there is nothing to say.
+struct Origins {
+  std::string labels;  // "the folders' names"
+  std::string train;   // "'photos/training_set/'"
+  std::string test;
+};
+
+struct LeftOut {
+  int64_t count = 0;
+  std::string what;     // and why, to follow the count: "files that are not images"
+  std::string example;  // a path or a line; may be empty
+};
+
 struct Dataset {
   std::string name;
   ImageShape shape;
@@ -31,7 +44,10 @@ struct Dataset {
   std::unique_ptr<Images> train;
   std::unique_ptr<Images> test;    // null where there is no test set
   Preprocessing preprocessing;     // its shape is `shape`
-  std::vector<std::string> notes;  // sentences for the user: what was passed over, held back and resized
+  std::vector<std::string> notes;  // sentences for the user, such as how the samples are scaled and resized
+  Origins origins;
+  std::vector<LeftOut> left_out;
+  uint32_t content = 0;  // a checksum of the samples as they are stored, for data/summary.h's fingerprint
 };
 
 struct DataRequest {
@@ -53,6 +69,11 @@ struct DataRequest {
   bool evaluate_only = false;
   // The most of each part of an IDX, CIFAR, NumPy or CSV set that is kept in memory. The rest is streamed.
   int64_t memory_bytes = int64_t{256} << 20;
+  // Where the classes of image or audio files come from: the path of a table of file names and classes,
+  // "folders", or "names" as in cat.1.jpg. If it is empty, the layout has to make that plain.
+  std::string labels;
+  // The scale of 16-bit images in a run that is resumed. Otherwise it follows the data.
+  std::optional<Levels> levels;
 };
 
 // "0", "1" and so on, for data whose classes have no names.

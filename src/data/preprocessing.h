@@ -22,6 +22,14 @@ struct ImageShape {
 
 std::string to_string(const ImageShape& shape);  // "28x28 grey"
 
+// The values of a 16-bit image that become 0 and 255.
+struct Levels {
+  int black = 0;
+  int white = 65'535;
+
+  bool operator==(const Levels&) const = default;
+};
+
 // How a file becomes a network's input. A run's folder keeps it, so that new files are prepared as the
 // training data was.
 struct Preprocessing {
@@ -33,6 +41,7 @@ struct Preprocessing {
   // Of a recording: how much of it is heard, and where its highest mel band ends.
   int milliseconds = 0;
   int top_hertz = 0;
+  Levels levels;
 
   bool operator==(const Preprocessing&) const = default;
 };

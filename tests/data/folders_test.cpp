@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "data/notes.h"
+#include "data/summary.h"
 #include "data/parallel.h"
 #include "data/writers.h"
 #include "tests/data/data_files.h"

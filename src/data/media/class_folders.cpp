@@ -6,7 +6,7 @@
 #include <span>
 
 #include "core/error.h"
-#include "data/notes.h"
+#include "data/summary.h"
 
 namespace dpdemo {
 namespace {

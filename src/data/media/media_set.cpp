@@ -10,7 +10,7 @@
 #include "data/file_kind.h"
 #include "data/media/class_folders.h"
 #include "data/media/spectrogram.h"
-#include "data/notes.h"
+#include "data/summary.h"
 #include "data/parallel.h"
 #include "data/sample_file.h"
 
