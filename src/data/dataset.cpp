@@ -116,9 +116,8 @@ void hold_back_test_set(Dataset& data) {
     data.notes.emplace_back("The data has no test part, and too few images to hold any back.");
     return;
   }
-  data.notes.push_back(
-      fmt::format("The data has no test part, so a tenth of each class is held back: {} of {}.",
-                  format_count(std::ssize(test)), format_count(data.train->size())));
+  data.origins.test = fmt::format("a tenth of each class, held back: {} of {}",
+                                  format_count(std::ssize(test)), format_count(data.train->size()));
   const std::shared_ptr<const Images> all = std::move(data.train);
   data.train = std::make_unique<Subset>(all, std::move(train));
   data.test = std::make_unique<Subset>(all, std::move(test));
@@ -134,7 +133,10 @@ std::vector<std::string> numbered_classes(int count) {
 
 Preprocessing choose_preprocessing(const DataRequest& request, Preprocessing natural) {
   if (request.preprocessing) {
-    if (request.preprocessing->kind == natural.kind) return *request.preprocessing;
+    if (request.preprocessing->kind == natural.kind) {
+      if (request.source != "synthetic") require_channels(request.source, *request.preprocessing);
+      return *request.preprocessing;
+    }
     const bool audio = natural.kind == Preprocessing::Kind::audio;
     fail(Failure::input, "'{0}' holds {1}, but the model was trained on {2}. Give --data {2}.",
          request.source, audio ? "recordings" : "images", audio ? "images" : "recordings");
@@ -162,10 +164,12 @@ Dataset open_dataset(const DataRequest& request) {
     if (!is_generated(request.source)) data.content = checksum_of_pixels(data);
     prepare_array(request, data);
   }
+  data.preprocessing.early_reading = request.early_reading;
 
   if (request.evaluate_only) {
     if (!data.test) {
       data.test = std::move(data.train);
+      data.origins.test = data.origins.train;
       data.notes.emplace_back("The data has no test part, so all of it is evaluated.");
     }
     data.train.reset();

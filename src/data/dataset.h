@@ -72,8 +72,8 @@ struct DataRequest {
   // Where the classes of image or audio files come from: the path of a table of file names and classes,
   // "folders", or "names" as in cat.1.jpg. If it is empty, the layout has to make that plain.
   std::string labels;
-  // The scale of 16-bit images in a run that is resumed. Otherwise it follows the data.
-  std::optional<Levels> levels;
+  // For the own data of a run whose preprocessing has this set.
+  bool early_reading = false;
 };
 
 // "0", "1" and so on, for data whose classes have no names.

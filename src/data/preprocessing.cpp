@@ -24,11 +24,11 @@ struct Stored {
     return found->second;
   }
 
-  int number(const std::string& key, int most) const {
+  int number(const std::string& key, int most, int least = 1) const {
     const std::string& digits = text(key);
     const char* end = digits.data() + digits.size();
-    int value = 0;
-    if (std::from_chars(digits.data(), end, value).ptr != end || value < 1 || value > most) refuse(key);
+    int value = -1;
+    if (std::from_chars(digits.data(), end, value).ptr != end || value < least || value > most) refuse(key);
     return value;
   }
 
@@ -41,7 +41,19 @@ struct Stored {
 }  // namespace
 
 std::string to_string(const ImageShape& shape) {
+  if (shape.channels != 1 && shape.channels != 3)
+    return fmt::format("{}x{} with {} channels", shape.height, shape.width, shape.channels);
   return fmt::format("{}x{} {}", shape.height, shape.width, shape.channels == 1 ? "grey" : "colour");
+}
+
+void require_channels(const std::string& source, const Preprocessing& preprocessing) {
+  const int channels = preprocessing.shape.channels;
+  if (channels == 1 || channels == 3) return;
+  fail(Failure::input,
+       "the model takes {} channels, and '{}' can give only 1 or 3. Evaluate it with --data synthetic, or "
+       "train "
+       "it again on your own data.",
+       channels, source);
 }
 
 std::map<std::string, std::string> to_strings(const Preprocessing& preprocessing) {
@@ -56,6 +68,11 @@ std::map<std::string, std::string> to_strings(const Preprocessing& preprocessing
     strings["milliseconds"] = std::to_string(preprocessing.milliseconds);
     strings["top_hertz"] = std::to_string(preprocessing.top_hertz);
   }
+  if (preprocessing.levels != Levels{}) {
+    strings["black"] = std::to_string(preprocessing.levels.black);
+    strings["white"] = std::to_string(preprocessing.levels.white);
+  }
+  if (!preprocessing.early_reading) strings["reading"] = "2";
   return strings;
 }
 
@@ -67,8 +84,13 @@ Preprocessing preprocessing_from_strings(const std::map<std::string, std::string
   }
   Preprocessing preprocessing{
       .shape = {stored.number("height", largest_image_side), stored.number("width", largest_image_side),
-                stored.is("channels", "1", "3") ? 1 : 3},
-      .crop = stored.is("fit", "crop", "stretch")};
+                stored.number("channels", INT32_MAX)},
+      .crop = stored.is("fit", "crop", "stretch"),
+      .early_reading = !strings.contains("reading")};
+  if (strings.contains("white")) {
+    preprocessing.levels.white = stored.number("white", UINT16_MAX);
+    preprocessing.levels.black = stored.number("black", preprocessing.levels.white - 1, /*least=*/0);
+  }
   if (stored.is("kind", "audio", "image")) {
     preprocessing.kind = Preprocessing::Kind::audio;
     preprocessing.milliseconds = stored.number("milliseconds", longest_clip_milliseconds);

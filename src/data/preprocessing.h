@@ -42,9 +42,15 @@ struct Preprocessing {
   int milliseconds = 0;
   int top_hertz = 0;
   Levels levels;
+  // The run is from a release that took each numeric label for its class's number and each folder for a
+  // class, and that neither read TIFF nor scaled 16-bit images. Its own data has to be read in that way.
+  bool early_reading = false;
 
   bool operator==(const Preprocessing&) const = default;
 };
+
+// Files are grey or colour. Fails with Failure::input, naming `source`, for a network that takes neither.
+void require_channels(const std::string& source, const Preprocessing& preprocessing);
 
 // The stored form, which has a "format" number of its own.
 std::map<std::string, std::string> to_strings(const Preprocessing& preprocessing);

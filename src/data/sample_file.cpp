@@ -19,6 +19,7 @@ void read_sample(Input& file, const Preprocessing& preprocessing, std::span<uint
 }
 
 std::vector<uint8_t> read_sample_file(const std::filesystem::path& path, const Preprocessing& preprocessing) {
+  require_channels(path.string(), preprocessing);
   std::vector<uint8_t> pixels(preprocessing.shape.bytes());
   read_sample(*open_input(path), preprocessing, pixels);
   return pixels;

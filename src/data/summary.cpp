@@ -30,7 +30,8 @@ std::vector<std::string> data_notes(const Dataset& data) {
   std::vector<std::string> notes;
   const Origins& from = data.origins;
   if (!from.labels.empty()) notes.push_back(fmt::format("The labels are from {}.", from.labels));
-  if (data.train && !from.train.empty()) notes.push_back(fmt::format("The training set is from {}.", from.train));
+  if (data.train && !from.train.empty())
+    notes.push_back(fmt::format("The training set is from {}.", from.train));
   if (data.test && !from.test.empty()) notes.push_back(fmt::format("The test set is from {}.", from.test));
   for (const LeftOut& item : data.left_out) {
     const std::string example = item.example.empty() ? "" : fmt::format(", such as '{}'", item.example);

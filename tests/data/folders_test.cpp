@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "data/summary.h"
 #include "data/parallel.h"
+#include "data/summary.h"
 #include "data/writers.h"
 #include "tests/data/data_files.h"
 

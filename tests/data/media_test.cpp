@@ -218,7 +218,8 @@ TEST_F(Recordings, BadOnesAreListedFromAZipToo) {
 }
 
 TEST(StoredPreprocessing, KeepsItsFirstFormat) {
-  const Preprocessing audio{Preprocessing::Kind::audio, {64, 96, 3}, false, 960, 8000};
+  const Preprocessing audio{Preprocessing::Kind::audio, {64, 96, 3}, false, 960, 8000, {},
+                            /*early_reading=*/true};
   std::map<std::string, std::string> stored{{"format", "1"},         {"kind", "audio"},    {"height", "64"},
                                             {"width", "96"},         {"channels", "3"},    {"fit", "stretch"},
                                             {"milliseconds", "960"}, {"top_hertz", "8000"}};

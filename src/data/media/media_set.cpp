@@ -10,9 +10,9 @@
 #include "data/file_kind.h"
 #include "data/media/class_folders.h"
 #include "data/media/spectrogram.h"
-#include "data/summary.h"
 #include "data/parallel.h"
 #include "data/sample_file.h"
+#include "data/summary.h"
 
 namespace dpdemo {
 namespace {
