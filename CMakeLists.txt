@@ -15,6 +15,11 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON) # the CUDA module links the same static libraries
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# A target's files are compiled together, so that the headers are read once. That is three times as fast, and
+# asks only that the names which are local to a file differ within a folder.
+option(CMAKE_UNITY_BUILD "Compile each target's files together" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 include(GNUInstallDirs)
 set(DPDEMO_PROGRAM_DIR ${CMAKE_INSTALL_LIBEXECDIR}/dpdemo)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON) # NVIDIA's libraries are often outside the loader's folders
@@ -44,11 +49,29 @@ endif()
 add_subdirectory(src/train)
 add_subdirectory(src/infer)
 add_subdirectory(src/report)
-add_subdirectory(src/claims)
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/claims/CMakeLists.txt)
+  add_subdirectory(src/claims)
+endif()
+add_subdirectory(src/lab)
 add_subdirectory(src/cli)
 include(cmake/Install.cmake)
 
 if(DPDEMO_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/examples/CMakeLists.txt)
+    add_subdirectory(examples)
+  endif()
 endif()
+
+# These files' local names clash with their neighbours'.
+foreach(file models/dcgan.cpp src/data/arrays/numpy.cpp src/backends/cpu/winograd.cpp)
+  string(REGEX REPLACE "(/arrays)?/[^/]*$" "" folder ${file})
+  set_source_files_properties(${file} DIRECTORY ${folder} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endforeach()
+foreach(file inference.cpp profile.cpp study_pages.cpp)
+  set_source_files_properties(src/report/${file} DIRECTORY src/report PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endforeach()
+foreach(file timing.cpp doctor_command.cpp int8_calibration.cpp scale_command.cpp)
+  set_source_files_properties(src/cli/${file} DIRECTORY src/cli PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endforeach()

@@ -9,7 +9,7 @@ build=${DPDEMO_BUILD_DIR:-$root/build}
 
 build_packages=(g++ cmake ninja-build libcli11-dev libdnnl-dev libfmt-dev nlohmann-json3-dev
   libtomlplusplus-dev zlib1g-dev libjpeg-dev libpng-dev libwebp-dev libzip-dev libsndfile1-dev
-  libeigen3-dev libgtest-dev libgmock-dev)
+  libtiff-dev libexif-dev libflac-dev libboost-dev libeigen3-dev libgtest-dev libgmock-dev)
 data_package=dataset-fashion-mnist
 test_packages=(libopenmpi-dev openmpi-bin iproute2) # for runs that span machines
 

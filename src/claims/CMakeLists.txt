@@ -1,7 +1,5 @@
 find_package(nlohmann_json REQUIRED)
 dpdemo_library(claims
-  SOURCES claims.cpp device_claims.cpp lab.cpp learning_claims.cpp materials.cpp memory_claims.cpp reply.cpp
-          scaling_claims.cpp
   USES dpdemo_report
   PRIVATE dpdemo_data dpdemo_estimate nlohmann_json::nlohmann_json)
 target_compile_options(dpdemo_claims PRIVATE -O1) # it only waits for commands, and compiles sooner

@@ -2,9 +2,9 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "cli/commands.h"
-#include "cli/doctor_checks.h"
 #include "cli/settings.h"
 #include "core/error.h"
+#include "lab/doctor_checks.h"
 #include "report/progress.h"
 #include "runtime/cuda_module.h"
 #include "runtime/host.h"

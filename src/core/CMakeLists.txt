@@ -1,4 +1,6 @@
-dpdemo_library(core SOURCES disk.cpp tensor_type.cpp text.cpp units.cpp USES fmt::fmt)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "toml_reader.cpp$")
+dpdemo_library(core SOURCES ${sources} USES fmt::fmt)
 
 find_package(tomlplusplus 3 REQUIRED)
 dpdemo_library(toml SOURCES toml_reader.cpp USES dpdemo_core PRIVATE tomlplusplus::tomlplusplus)

@@ -18,13 +18,6 @@ find_data_library(webpdemux webp/demux.h)
 find_data_library(zip zip.h)
 
 dpdemo_library(data
-  SOURCES dataset.cpp file.cpp file_kind.cpp file_tree.cpp formats.cpp generated.cpp input.cpp
-          parallel.cpp prefetcher.cpp preprocessing.cpp resize.cpp safetensors.cpp sample_file.cpp sampler.cpp summary.cpp
-          writers.cpp zip_tree.cpp
-          arrays/cifar.cpp arrays/csv.cpp arrays/csv_rows.cpp arrays/csv_table.cpp arrays/idx.cpp
-          arrays/npy_file.cpp arrays/numpy.cpp arrays/stored_images.cpp
-          media/bmp.cpp media/class_folders.cpp media/jpeg.cpp media/media_set.cpp media/picture.cpp media/png.cpp
-          media/recording.cpp media/spectrogram.cpp media/webp.cpp
   USES dpdemo_core Threads::Threads
   PRIVATE Eigen3::Eigen JPEG::JPEG PNG::PNG ZLIB::ZLIB nlohmann_json::nlohmann_json data::sndfile data::webpdemux
           data::webp data::zip)

@@ -7,8 +7,6 @@ foreach(table calibration cards published_links published_runs)
 endforeach()
 
 dpdemo_library(estimate
-  SOURCES card_system.cpp cards.cpp cards_file.cpp constants.cpp fit.cpp measured_roofline.cpp replay.cpp
-          system.cpp table_row.cpp
   USES dpdemo_core dpdemo_plan
   PRIVATE dpdemo_toml)
 target_include_directories(dpdemo_estimate PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

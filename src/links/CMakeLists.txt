@@ -1,5 +1,7 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "mpi_module.cpp$")
 dpdemo_library(links
-  SOURCES channels.cpp cluster.cpp cluster_watch.cpp host_link.cpp launch.cpp mpi_transport.cpp notices.cpp
+  SOURCES ${sources}
   USES dpdemo_runtime dpdemo_executor
   PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(host_link.cpp PROPERTIES COMPILE_OPTIONS -O3) # to vectorise the ring's sum

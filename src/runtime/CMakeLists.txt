@@ -4,6 +4,5 @@ target_link_libraries(dpdemo_runtime INTERFACE dpdemo_graph)
 
 find_package(nlohmann_json REQUIRED)
 dpdemo_library(executor
-  SOURCES cuda_module.cpp executor.cpp host.cpp link_check.cpp ranks.cpp stall_watch.cpp stop_signals.cpp
   USES dpdemo_runtime dpdemo_plan
   PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,1 +1,1 @@
-dpdemo_test(core SOURCES core_test.cpp USES dpdemo_core)
+dpdemo_test(core USES dpdemo_core)

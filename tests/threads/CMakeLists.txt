@@ -19,5 +19,5 @@ add_executable(dpdemo_tsan EXCLUDE_FROM_ALL $<TARGET_OBJECTS:dpdemo_threaded> $<
 get_target_property(libraries dpdemo LINK_LIBRARIES)
 list(FILTER libraries EXCLUDE REGEX "::") # headers alone, and known only in src/cli
 target_link_libraries(dpdemo_tsan PRIVATE ${libraries})
-target_link_options(dpdemo_tsan PRIVATE -fsanitize=thread)
+target_link_options(dpdemo_tsan PRIVATE -fsanitize=thread LINKER:--allow-multiple-definition)
 set_target_properties(dpdemo_tsan PROPERTIES LINKER_LANGUAGE CXX RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

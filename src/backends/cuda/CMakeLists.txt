@@ -1,9 +1,8 @@
 # The host code is compiled once. The module links it to NVIDIA's libraries, and the tests to an emulation.
-add_library(dpdemo_cuda_host OBJECT
-  conv_plan.cpp convolutions.cpp cuda_device.cpp descriptor.cpp engine_cache.cpp event.cpp matmul.cpp memory.cpp
-  module.cpp nccl_link.cpp nvml.cpp operators.cpp route.cpp staged_link.cpp status.cpp streams.cpp survey.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(dpdemo_cuda_host OBJECT ${sources})
 dpdemo_configure(dpdemo_cuda_host)
-set_target_properties(dpdemo_cuda_host PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_target_properties(dpdemo_cuda_host PROPERTIES CXX_VISIBILITY_PRESET hidden UNITY_BUILD OFF)
 target_link_libraries(dpdemo_cuda_host PUBLIC dpdemo_core nvidia::headers Threads::Threads ${CMAKE_DL_LIBS})
 
 # dpdemo loads this at run time, so it starts on machines that have none of NVIDIA's libraries.

@@ -1,4 +1,4 @@
-#include "cli/doctor_checks.h"
+#include "lab/doctor_checks.h"
 
 #include <sys/time.h>
 

@@ -1,0 +1,5 @@
+find_package(nlohmann_json REQUIRED)
+dpdemo_library(lab
+  USES dpdemo_cpu dpdemo_estimate dpdemo_infer dpdemo_links dpdemo_report dpdemo_train
+  PRIVATE dpdemo_check nlohmann_json::nlohmann_json)
+target_compile_options(dpdemo_lab PRIVATE -O1) # it mostly waits for plans and runs, and compiles sooner
