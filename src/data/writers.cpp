@@ -7,7 +7,7 @@
 
 namespace dpdemo {
 
-void write_png(const std::filesystem::path& path, ImageShape shape, std::span<const uint8_t> pixels) {
+std::string encode_png(ImageShape shape, std::span<const uint8_t> pixels) {
   expect((shape.channels == 1 || shape.channels == 3) && std::ssize(pixels) == shape.bytes(),
          "a PNG is given grey or RGB pixels that fill its shape");
   png_image image{.version = PNG_IMAGE_VERSION,
@@ -15,13 +15,18 @@ void write_png(const std::filesystem::path& path, ImageShape shape, std::span<co
                   .height = static_cast<png_uint_32>(shape.height),
                   .format = shape.channels == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_RGB};
   png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-  std::vector<std::byte> bytes(size);
+  std::string bytes(size, '\0');
   if (png_image_write_to_memory(&image, bytes.data(), &size, 0, pixels.data(), 0, nullptr) == 0) {
-    fail(Failure::internal, "cannot encode '{}': {}.", path.string(),
-         static_cast<const char*>(image.message));
+    fail(Failure::internal, "cannot encode a PNG: {}.", static_cast<const char*>(image.message));
   }
+  bytes.resize(size);
+  return bytes;
+}
+
+void write_png(const std::filesystem::path& path, ImageShape shape, std::span<const uint8_t> pixels) {
+  const std::string bytes = encode_png(shape, pixels);
   File file(path, File::Mode::create);
-  file.write(0, std::span(bytes).first(size));
+  file.write(0, std::as_bytes(std::span(bytes)));
   file.close();
 }
 

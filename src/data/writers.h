@@ -10,6 +10,7 @@
 namespace dpdemo {
 
 // A grey or RGB image, from bytes in H, W, C order.
+std::string encode_png(ImageShape shape, std::span<const uint8_t> pixels);
 void write_png(const std::filesystem::path& path, ImageShape shape, std::span<const uint8_t> pixels);
 
 // A float32 array for numpy.load.
