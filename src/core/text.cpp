@@ -1,8 +1,11 @@
 #include "core/text.h"
 
+#include <iconv.h>
+
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <memory>
 
 #include "core/disk.h"
 #include "core/error.h"
@@ -13,25 +16,49 @@ namespace {
 
 constexpr int64_t largest_text_file = MiB;
 
-std::string utf16_to_utf8(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) -> uint32_t {
-    const auto first = static_cast<uint8_t>(bytes[at]);
-    const auto second = static_cast<uint8_t>(bytes[at + 1]);
-    return big_endian ? first << 8 | second : second << 8 | first;
-  };
+struct Converted {
   std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if ((code & 0xfc00) == 0xd800 && at + 3 < bytes.size()) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10) + (unit(at) & 0x3ff);
-    }
-    const int tail = int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-    text += static_cast<char>(tail == 0 ? code : (0xff80U >> tail) | code >> (6 * tail));
-    for (int part = tail - 1; part >= 0; --part)
-      text += static_cast<char>(0x80 | (code >> (6 * part) & 0x3f));
+  size_t bytes_read = 0;  // it stops before the first that are not in the encoding
+};
+
+Converted convert_encoding(std::string_view bytes, const char* from, const char* to) {
+  iconv_t opened = iconv_open(to, from);
+  expect(reinterpret_cast<intptr_t>(opened) != -1, "the C library converts between UTF-8 and UTF-16");
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
+  std::string text(2 * bytes.size(), '\0');  // neither encoding is more than twice as long as the other
+  char* in = const_cast<char*>(bytes.data());  // iconv only reads it
+  char* out = text.data();
+  size_t in_left = bytes.size();
+  size_t out_left = text.size();
+  const bool whole = iconv(converter.get(), &in, &in_left, &out, &out_left) != static_cast<size_t>(-1);
+  expect(whole || errno == EILSEQ || errno == EINVAL, "converted text has room");
+  text.resize(text.size() - out_left);
+  return {std::move(text), bytes.size() - in_left};
+}
+
+}  // namespace
+
+bool is_utf16(std::string_view bytes) { return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff"); }
+
+std::string from_utf16(std::string_view bytes, const std::string& file) {
+  Converted converted = convert_encoding(bytes, bytes.starts_with('\xff') ? "UTF-16LE" : "UTF-16BE", "UTF-8");
+  // One byte may be left over: the line end that a shell has added.
+  if (bytes.size() - converted.bytes_read > 1) {
+    fail(Failure::input, "{} begins as UTF-16, but byte {} is not. Save it as UTF-8.", file,
+         converted.bytes_read + 1);
   }
-  return text;
+  return std::move(converted.text);
+}
+
+std::string escape_non_utf8(std::string_view bytes) {
+  std::string text;
+  while (true) {
+    const size_t valid = convert_encoding(bytes, "UTF-8", "UTF-16LE").bytes_read;
+    text += bytes.substr(0, valid);
+    if (valid == bytes.size()) return text;
+    text += fmt::format("\\x{:02x}", static_cast<uint8_t>(bytes[valid]));
+    bytes.remove_prefix(valid + 1);
+  }
 }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
@@ -42,8 +69,6 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
   }
   return result.append(text);
 }
-
-}  // namespace
 
 std::string read_text_file(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
@@ -57,8 +82,7 @@ std::string read_text_file(const std::filesystem::path& path) {
   }
   text.resize(file.gcount());
 
-  const bool big_endian = text.starts_with("\xfe\xff");
-  if (big_endian || text.starts_with("\xff\xfe")) text = utf16_to_utf8(text, big_endian);
+  if (is_utf16(text)) text = from_utf16(text, path.string());
   text = replace_all(replace_all(text, "\xef\xbb\xbf", ""), "\xc2\xa0", " ");
   return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
 }
@@ -76,11 +100,7 @@ std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> pieces;
   for (size_t start = 0; start <= text.size();) {
     const size_t end = std::min(text.find(separator, start), text.size());
-    const std::string_view piece = text.substr(start, end - start);
-    const size_t first = piece.find_first_not_of(" \t");
-    pieces.emplace_back(first == std::string_view::npos
-                            ? ""
-                            : piece.substr(first, piece.find_last_not_of(" \t") + 1 - first));
+    pieces.emplace_back(trimmed(text.substr(start, end - start)));
     start = end + 1;
   }
   return pieces;

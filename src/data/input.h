@@ -15,6 +15,10 @@ inline std::string_view as_text(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+inline Bytes bytes_in(std::string_view text) {
+  return {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
+}
+
 inline constexpr const char* get_it_again = "Download or copy it again.";
 
 // A file on a disk or inside a zip, open for one thread. Every failure is a Failure::input that names it.

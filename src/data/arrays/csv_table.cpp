@@ -79,7 +79,7 @@ void follow_names(CsvTable& table) {
 
 }  // namespace
 
-CsvTable::CsvTable(std::unique_ptr<Input> input) : rows(std::move(input)) {
+CsvTable::CsvTable(std::unique_ptr<Input> input) : rows(std::move(input), /*a 2x2 image has*/ 4) {
   if (!rows.next()) {
     fail(Failure::input,
          "'{}' is not a table of pixels. A CSV file needs a row for each image, with a label and then a "
@@ -116,13 +116,13 @@ std::optional<std::string> CsvTable::read_pixels(std::span<float> values) const 
   if (fields.size() > columns || fields.size() <= label.value_or(0)) return wrong_length();
   for (size_t i = 0; i < pixels.size(); ++i) {
     if (pixels[i] >= fields.size()) return wrong_length();  // only remarks may be missing
-    const std::optional<float> value = rows.number(fields[pixels[i]]);
+    const std::optional<double> value = rows.number(fields[pixels[i]]);
     if (!value)
       return fmt::format("'{}' in column {} is not a number", fields[pixels[i]].substr(0, 40), pixels[i] + 1);
-    values[i] = *value;
+    values[i] = static_cast<float>(*value);
   }
   if (!label) return std::nullopt;
-  const std::optional<float> number = rows.number(fields[*label]);
+  const std::optional<double> number = rows.number(fields[*label]);
   if (!fields[*label].empty() && (!number || *number == std::floor(*number))) return std::nullopt;
   return fmt::format("the label '{}' in column {} is not a name or a whole number", fields[*label],
                      *label + 1);
