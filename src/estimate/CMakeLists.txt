@@ -1,3 +1,5 @@
+find_package(Eigen3 REQUIRED NO_MODULE)
+
 # The tables are compiled in, so that the program works from any folder.
 foreach(table calibration cards published_links published_runs)
   set(file ${PROJECT_SOURCE_DIR}/data/${table}.csv)
@@ -8,5 +10,5 @@ endforeach()
 
 dpdemo_library(estimate
   USES dpdemo_core dpdemo_plan
-  PRIVATE dpdemo_toml)
+  PRIVATE dpdemo_toml Eigen3::Eigen)
 target_include_directories(dpdemo_estimate PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,5 +1,6 @@
 #include "estimate/fit.h"
 
+#include <Eigen/Cholesky>
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -20,50 +21,31 @@ constexpr std::string_view links_csv =
 #include "published_links_csv.inc"
     ;
 
-using Vector = std::vector<double>;
-using Misses = std::function<Vector(const Constants&)>;  // log(estimated / published), for each row
-
-double dot(const Vector& a, const Vector& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-}
-
-// Gauss-Jordan elimination, on rows that end with their right-hand side. The matrix is positive definite.
-Vector solve(std::vector<Vector> rows) {
-  for (size_t pivot = 0; pivot < rows.size(); ++pivot) {
-    for (size_t row = 0; row < rows.size(); ++row) {
-      const double factor = row == pivot ? 0 : rows[row][pivot] / rows[pivot][pivot];
-      for (size_t column = 0; column <= rows.size(); ++column)
-        rows[row][column] -= factor * rows[pivot][column];
-    }
-  }
-  Vector solution;
-  for (size_t row = 0; row < rows.size(); ++row) solution.push_back(rows[row].back() / rows[row][row]);
-  return solution;
-}
+using Misses = std::function<std::vector<double>(const Constants&)>;  // log(estimated / published), for each row
 
 // Gauss-Newton on the logarithms of the `open` constants, which keeps them positive.
 void least_squares(Constants& constants, const std::vector<double Constants::*>& open,
                    const Misses& misses_of) {
   constexpr double nudge = 1e-3;
+  const auto misses_at = [&](const Constants& point) -> Eigen::VectorXd {
+    const std::vector<double> misses = misses_of(point);
+    return Eigen::VectorXd::Map(misses.data(), std::ssize(misses));
+  };
   for (int round = 0; round < 30; ++round) {
-    const Vector misses = misses_of(constants);
-    std::vector<Vector> slopes;
-    for (const auto constant : open) {
+    const Eigen::VectorXd misses = misses_at(constants);
+    Eigen::MatrixXd slopes(misses.size(), std::ssize(open));
+    for (int i = 0; i < std::ssize(open); ++i) {
       Constants nudged = constants;
-      nudged.*constant *= std::exp(nudge);
-      Vector& slope = slopes.emplace_back(misses_of(nudged));
-      for (size_t row = 0; row < slope.size(); ++row) slope[row] = (slope[row] - misses[row]) / nudge;
+      nudged.*open[i] *= std::exp(nudge);
+      slopes.col(i) = (misses_at(nudged) - misses) / nudge;
     }
-    std::vector<Vector> equations(open.size());
-    for (size_t i = 0; i < open.size(); ++i) {
-      for (const Vector& slope : slopes) equations[i].push_back(dot(slopes[i], slope));
-      equations[i][i] *= 1.01;  // a little damping, as the roofline has a corner
-      equations[i].push_back(-dot(slopes[i], misses));
-    }
-    const Vector step = solve(equations);
-    expect(std::isfinite(dot(step, step)), "the published rows determine every constant");
-    for (size_t i = 0; i < open.size(); ++i) constants.*open[i] *= std::exp(std::clamp(step[i], -0.5, 0.5));
-    if (dot(step, step) < nudge * nudge) return;
+    Eigen::MatrixXd normal = slopes.transpose().lazyProduct(slopes);
+    normal.diagonal() *= 1.01;  // a little damping, as the roofline has a corner
+    const Eigen::LLT<Eigen::MatrixXd> factors(normal);
+    const Eigen::VectorXd step = factors.solve(-slopes.transpose().lazyProduct(misses));
+    expect(factors.info() == Eigen::Success && step.allFinite(), "the published rows determine every constant");
+    for (int i = 0; i < std::ssize(open); ++i) constants.*open[i] *= std::exp(std::clamp(step[i], -0.5, 0.5));
+    if (step.norm() < nudge) return;
   }
 }
 
@@ -75,9 +57,9 @@ System system_of(const std::string& card, int gpus, Precision precision, const s
 }
 
 // A bus bandwidth is the bytes that each card sends in an all-reduce, over its time.
-Vector link_misses(const Constants& constants, const std::string& left_out) {
+std::vector<double> link_misses(const Constants& constants, const std::string& left_out) {
   constexpr auto all_reduce = Collective::Kind::all_reduce;
-  Vector misses;
+  std::vector<double> misses;
   for (const TableRow& row : TableRow::read_all(links_csv)) {
     if (row.text("card") == left_out) continue;
     const int gpus = row.integer("gpus");
@@ -130,7 +112,7 @@ Constants fit_constants(const std::vector<PublishedRun>& runs, const std::string
     return std::log(estimated_images_per_second(run, constants) / run.images_per_second);
   };
   const auto run_misses = [&](const Constants& constants, bool of_speedups) {
-    Vector misses;
+    std::vector<double> misses;
     for (const PublishedRun& run : runs) {
       if (run.model != fitted_model || run.card == left_out || (run.gpus > 1) != of_speedups) continue;
       misses.push_back(miss(run, constants) - (of_speedups ? miss(baseline_of(run, runs), constants) : 0));
