@@ -24,18 +24,21 @@ double bytes_per_second(const PcieSlot& slot) {
   return std::ldexp(1e9 * 128 / 130, slot.generation - 3) * slot.lanes;
 }
 
+// A card counts as so many of its pattern's multiprocessors as would give its rates. So no larger figure can
+// make it slower, as more cores would if they meant a lower clock.
 Roofline roofline_of(const CardSpec& card, Precision precision, const Constants& constants) {
-  const double multiprocessors = card.multiprocessors.value_or(card.cuda_cores / 128);
-  const double clock =
-      1e12 * card.fp32_tflops / (2.0 * card.cuda_cores);  // a multiply-add per core and cycle
+  const CardSpec& pattern = pattern_of(card);
+  const double multiprocessors = pattern.multiprocessors.value_or(pattern.cuda_cores / 128);
+  const double clock = 1e12 * pattern.fp32_tflops / (2.0 * pattern.cuda_cores);  // a multiply-add per core and cycle
+  const auto equivalent = [&](Precision of) { return multiprocessors * (peak_tflops(card, of) / peak_tflops(pattern, of)); };
   const auto attained = [&](Precision of) {
     return 1e12 * peak_tflops(card, of) * constants.arithmetic_efficiency;
   };
   return {.fp32_flops = attained(precision == Precision::tf32 ? Precision::tf32 : Precision::fp32),
           .narrow_flops = attained(Precision::fp16),
           .bytes = 1e9 * card.memory_gb_per_second * constants.bandwidth_efficiency,
-          .values = multiprocessors * clock * constants.values_per_cycle,
-          .full_outputs = multiprocessors * outputs_per_multiprocessor,
+          .values = equivalent(Precision::fp32) * clock * constants.values_per_cycle,
+          .full_outputs = equivalent(precision) * outputs_per_multiprocessor,
           .launch_seconds = launch_seconds};
 }
 
@@ -100,7 +103,7 @@ double peak_tflops(const CardSpec& card, Precision precision) {
   if (precision == Precision::fp16 || precision == Precision::bf16) {
     // Where only the advertised rate is known: GeForce cards halve it when they sum in fp32, and others do
     // not.
-    const double share = card.name.starts_with("RTX ") ? 0.5 : 1;
+    const double share = card.pattern.starts_with("RTX ") ? 0.5 : 1;
     tensor_cores = card.fp16_tflops.value_or(share * card.fp16_advertised_tflops.value_or(0));
   }
   return std::max(tensor_cores, card.fp32_tflops);  // with none, the values are widened to fp32

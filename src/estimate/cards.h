@@ -40,6 +40,7 @@ struct CardSpec {
   double watts = 0;
   std::optional<double> price_usd;  // at launch, unless the user gave it
   bool users_price = false;
+  std::string pattern;  // the built-in card that it is, or was copied from; empty for a new one
 
   int64_t capacity_bytes() const { return memory_bytes - card_allowance_bytes; }
 };
@@ -53,7 +54,12 @@ std::string card_key(std::string_view name);
 // The cards of data/cards.csv, oldest architecture first.
 const std::vector<CardSpec>& all_cards();
 
-// Ignores case, spaces and hyphens. A unique prefix is enough, and an exact name wins over a longer one.
+// The built-in card whose multiprocessors this one is taken to have: its pattern, or else the last that is no
+// newer. A user's own counts of cores and rates need not agree with each other, and a card's do.
+const CardSpec& pattern_of(const CardSpec& card);
+
+// Ignores case, spaces and hyphens. A unique prefix is enough, unless it is another card's name, as "GTX 1050"
+// is beside the Ti. An exact name wins over a longer one.
 // Fails with Failure::input, listing the cards that might be meant.
 const CardSpec& find_card(std::string_view name, const std::vector<CardSpec>& cards = all_cards());
 

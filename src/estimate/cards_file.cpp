@@ -36,6 +36,26 @@ std::string read_name(const TomlReader& entry) {
   return name;
 }
 
+// At the same clock, a card's rates go with its cores. Those that the entry gives itself are set afterwards.
+void change_cores(const TomlReader& entry, CardSpec& card) {
+  const std::optional<int> cores = entry.integer("cuda_cores", 128, 1'000'000);
+  const std::optional<int> multiprocessors = entry.integer("multiprocessors", 1, 10'000);
+  double share = 1;
+  if (cores && card.cuda_cores > 0) {
+    share = static_cast<double>(*cores) / card.cuda_cores;
+  } else if (multiprocessors && card.multiprocessors) {
+    share = static_cast<double>(*multiprocessors) / *card.multiprocessors;
+  }
+  card.fp32_tflops *= share;
+  for (auto* rate : {&card.tf32_tflops, &card.fp16_tflops, &card.fp16_advertised_tflops, &card.int8_tops}) {
+    if (*rate) **rate *= share;
+  }
+  const auto scaled = [&](int count) { return std::max(1, static_cast<int>(std::lround(count * share))); };
+  card.cuda_cores = cores.value_or(scaled(card.cuda_cores));
+  if (multiprocessors || card.multiprocessors)
+    card.multiprocessors = multiprocessors.value_or(scaled(card.multiprocessors.value_or(0)));
+}
+
 void read_figures(const TomlReader& entry, CardSpec& card) {
   const auto set = [](auto& field, const auto& value) {
     if (value) field = *value;  // NOLINT(bugprone-optional-value-conversion): only some fields are optional
@@ -47,8 +67,7 @@ void read_figures(const TomlReader& entry, CardSpec& card) {
   }
   set(card.compute_capability, entry.integer("compute", 20, 999));
   set(card.memory_gb_per_second, figure(entry, "memory_gb_s", 10, 1e5));
-  set(card.cuda_cores, entry.integer("cuda_cores", 128, 1'000'000));
-  set(card.multiprocessors, entry.integer("multiprocessors", 1, 10'000));
+  change_cores(entry, card);
   set(card.fp32_tflops, figure(entry, "fp32_tflops", 0.1, 2000));
   set(card.tf32_tflops, figure(entry, "tf32_tflops", 0, 1e5));
   set(card.fp16_tflops, figure(entry, "fp16_tflops", 0, 1e5));

@@ -54,6 +54,31 @@ TEST(Cards, NamesIgnoreCaseSpacesAndHyphensAndMayBeCutShort) {
   EXPECT_EQ(find_card("h200").name, "H200 SXM");
 }
 
+TEST(Cards, AnotherCardsNameIsNeitherMatchedNorOfferedOurs) {
+  for (const char* name : {"A10", "NVIDIA A10", "H20", "gtx1050", "1050", "RTX 3090 Ti", "RTX 2080 Super", "T400", "RTX 4090 D"})
+    expect_refused([&] { find_card(name); }, name, "The known ones are");
+  const std::vector<CardSpec> own{{.name = "RTX 4070 Ti"}, {.name = "L40S"}, {.name = "RTX A4000"}};
+  for (const char* name : {"rtx4070", "l40", "l4", "rtx a400", "a40"})
+    expect_refused([&] { find_card(name, own); }, name, "The known ones are");
+}
+
+TEST(Cards, EveryOtherUniquePrefixKeepsItsCard) {
+  for (const CardSpec& card : all_cards()) {
+    for (std::string prefix = card_key(card.name); !prefix.empty(); prefix.pop_back()) {
+      const auto begins = [&](const CardSpec& other) { return card_key(other.name).starts_with(prefix); };
+      if (std::ranges::count_if(all_cards(), begins) > 1 || prefix == "gtx1050" || prefix == "h20") continue;
+      EXPECT_EQ(&find_card(prefix), &card) << prefix;
+    }
+  }
+  expect_refused([] { find_card("a100"); }, "'a100'", R"(any of "A100 40GB PCIe", )");
+}
+
+TEST(Cards, AreInOrderOfArchitecture) {
+  EXPECT_TRUE(std::ranges::is_sorted(all_cards(), {}, &CardSpec::compute_capability));
+  EXPECT_EQ(pattern_of({.compute_capability = 87}).name, "RTX A6000");
+  EXPECT_EQ(pattern_of({.compute_capability = 20}).name, "Tesla K40");
+}
+
 TEST(Cards, ErrorsListWhatMightBeMeant) {
   expect_refused([] { find_card("h100"); }, "'h100'", R"(any of "H100 80GB PCIe", "H100 80GB SXM5".)");
   expect_refused([] { find_card("3090"); }, "'3090'", R"(names: "RTX 3090".)");
