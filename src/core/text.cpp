@@ -25,7 +25,7 @@ Converted convert_encoding(std::string_view bytes, const char* from, const char*
   iconv_t opened = iconv_open(to, from);
   expect(reinterpret_cast<intptr_t>(opened) != -1, "the C library converts between UTF-8 and UTF-16");
   const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
-  std::string text(2 * bytes.size(), '\0');  // neither encoding is more than twice as long as the other
+  std::string text(2 * bytes.size(), '\0');    // neither encoding is more than twice as long as the other
   char* in = const_cast<char*>(bytes.data());  // iconv only reads it
   char* out = text.data();
   size_t in_left = bytes.size();
@@ -38,7 +38,9 @@ Converted convert_encoding(std::string_view bytes, const char* from, const char*
 
 }  // namespace
 
-bool is_utf16(std::string_view bytes) { return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff"); }
+bool is_utf16(std::string_view bytes) {
+  return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+}
 
 std::string from_utf16(std::string_view bytes, const std::string& file) {
   Converted converted = convert_encoding(bytes, bytes.starts_with('\xff') ? "UTF-16LE" : "UTF-16BE", "UTF-8");

@@ -1,3 +1,4 @@
+find_path(DPDEMO_BOOST_INCLUDE boost/spirit/home/x3.hpp REQUIRED) # headers alone
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
@@ -21,6 +22,7 @@ dpdemo_library(data
   USES dpdemo_core Threads::Threads
   PRIVATE Eigen3::Eigen JPEG::JPEG PNG::PNG ZLIB::ZLIB nlohmann_json::nlohmann_json data::sndfile data::webpdemux
           data::webp data::zip)
+target_include_directories(dpdemo_data SYSTEM PRIVATE ${DPDEMO_BOOST_INCLUDE})
 
 # These have loops over every pixel of every batch, which GCC vectorises only with these flags.
 set_source_files_properties(generated.cpp resize.cpp sampler.cpp

@@ -58,12 +58,13 @@ bool are_the_data(const MediaFiles& media) {
 }
 
 Found open_tree(const std::shared_ptr<const FileTree>& tree, const DataRequest& request) {
-  if (auto data = read_idx(*tree, request)) return {.data = std::move(*data), .may_split = false};
+  if (auto found = read_plain_arrays(*tree, request, ArrayFormat::idx)) return std::move(*found);
   if (auto data = read_cifar(*tree, request)) return {std::move(*data)};
-  if (auto data = read_numpy(*tree, request)) return {std::move(*data)};
+  if (auto found = read_plain_arrays(*tree, request, ArrayFormat::numpy)) return std::move(*found);
 
   const MediaFiles media = find_media(*tree);
   if (!are_the_data(media)) {
+    if (auto found = read_named_arrays(*tree, request)) return std::move(*found);
     const auto is_npz = [](const FileTree::Entry& file) { return file.file_name().ends_with(".npz"); };
     if (tree->on_disk() && std::ranges::count_if(tree->files(), is_npz) == 1) {
       DataRequest inner = request;
@@ -77,6 +78,7 @@ Found open_tree(const std::shared_ptr<const FileTree>& tree, const DataRequest& 
 }
 
 Found open_file(const std::string& path, const DataRequest& request) {
+  if (auto found = read_arrays_beside(path, request)) return std::move(*found);
   if (looks_like_cifar(*open_input(path))) return {read_lone_cifar(*open_lone_file(path), request)};
   const std::vector<uint8_t> start = read_start(open_input(path));
   const FileKind kind = kind_of(start);
@@ -87,7 +89,14 @@ Found open_file(const std::string& path, const DataRequest& request) {
                                   text.starts_with("\xfe\xff"))) {
     return {read_lone_csv(*open_lone_file(path), request)};
   }
-  if (kind != FileKind::other || text.starts_with(std::string_view("\0\0\x08", 3))) {
+  if (kind == FileKind::npy || text.starts_with(std::string_view("\0\0\x08", 3))) {
+    fail(Failure::input,
+         "'{}' is one array, and its name does not say of what. Name the images {} and their labels {}, and "
+         "give --data either.",
+         path, kind == FileKind::npy ? "x_train.npy" : "train-images-idx3-ubyte",
+         kind == FileKind::npy ? "y_train.npy" : "train-labels-idx1-ubyte");
+  }
+  if (kind != FileKind::other) {
     fail(Failure::input,
          "'{}' is not a folder, but one file of a data set. Give --data the folder that holds them all.",
          path);

@@ -89,7 +89,10 @@ void ByteStream::read_exactly(std::span<uint8_t> to) {
 
 void ByteStream::expect_end() {
   if (std::array<uint8_t, 1> more{}; read(more) > 0) {
-    fail(Failure::input, "'{}' is damaged: it is longer than its header says. {}", name(), get_it_again);
+    fail(Failure::input,
+         "'{}' is longer than its header says. If several arrays were saved into it, save them as one. If "
+         "not: {}",
+         name(), get_it_again);
   }
 }
 

@@ -29,8 +29,11 @@ double bytes_per_second(const PcieSlot& slot) {
 Roofline roofline_of(const CardSpec& card, Precision precision, const Constants& constants) {
   const CardSpec& pattern = pattern_of(card);
   const double multiprocessors = pattern.multiprocessors.value_or(pattern.cuda_cores / 128);
-  const double clock = 1e12 * pattern.fp32_tflops / (2.0 * pattern.cuda_cores);  // a multiply-add per core and cycle
-  const auto equivalent = [&](Precision of) { return multiprocessors * (peak_tflops(card, of) / peak_tflops(pattern, of)); };
+  const double clock =
+      1e12 * pattern.fp32_tflops / (2.0 * pattern.cuda_cores);  // a multiply-add per core and cycle
+  const auto equivalent = [&](Precision of) {
+    return multiprocessors * (peak_tflops(card, of) / peak_tflops(pattern, of));
+  };
   const auto attained = [&](Precision of) {
     return 1e12 * peak_tflops(card, of) * constants.arithmetic_efficiency;
   };

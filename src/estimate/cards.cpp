@@ -115,7 +115,8 @@ const std::vector<CardSpec>& all_cards() {
 const CardSpec& pattern_of(const CardSpec& card) {
   if (!card.pattern.empty()) return find_card(card.pattern);
   const std::vector<CardSpec>& cards = all_cards();
-  const auto newer = std::ranges::upper_bound(cards, card.compute_capability, {}, &CardSpec::compute_capability);
+  const auto newer =
+      std::ranges::upper_bound(cards, card.compute_capability, {}, &CardSpec::compute_capability);
   return newer == cards.begin() ? *newer : *std::prev(newer);
 }
 

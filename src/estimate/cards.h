@@ -58,9 +58,9 @@ const std::vector<CardSpec>& all_cards();
 // newer. A user's own counts of cores and rates need not agree with each other, and a card's do.
 const CardSpec& pattern_of(const CardSpec& card);
 
-// Ignores case, spaces and hyphens. A unique prefix is enough, unless it is another card's name, as "GTX 1050"
-// is beside the Ti. An exact name wins over a longer one.
-// Fails with Failure::input, listing the cards that might be meant.
+// Ignores case, spaces and hyphens. A unique prefix is enough, unless it is another card's name, as "GTX
+// 1050" is beside the Ti. An exact name wins over a longer one. Fails with Failure::input, listing the cards
+// that might be meant.
 const CardSpec& find_card(std::string_view name, const std::vector<CardSpec>& cards = all_cards());
 
 }  // namespace dpdemo

@@ -21,7 +21,8 @@ constexpr std::string_view links_csv =
 #include "published_links_csv.inc"
     ;
 
-using Misses = std::function<std::vector<double>(const Constants&)>;  // log(estimated / published), for each row
+using Misses =
+    std::function<std::vector<double>(const Constants&)>;  // log(estimated / published), for each row
 
 // Gauss-Newton on the logarithms of the `open` constants, which keeps them positive.
 void least_squares(Constants& constants, const std::vector<double Constants::*>& open,
@@ -43,7 +44,8 @@ void least_squares(Constants& constants, const std::vector<double Constants::*>&
     normal.diagonal() *= 1.01;  // a little damping, as the roofline has a corner
     const Eigen::LLT<Eigen::MatrixXd> factors(normal);
     const Eigen::VectorXd step = factors.solve(-slopes.transpose().lazyProduct(misses));
-    expect(factors.info() == Eigen::Success && step.allFinite(), "the published rows determine every constant");
+    expect(factors.info() == Eigen::Success && step.allFinite(),
+           "the published rows determine every constant");
     for (int i = 0; i < std::ssize(open); ++i) constants.*open[i] *= std::exp(std::clamp(step[i], -0.5, 0.5));
     if (step.norm() < nudge) return;
   }

@@ -1,9 +1,9 @@
 #include <cmath>
 
 #include "data/writers.h"
-#include "tests/data/data_files.h"
+#include "tests/data/array_files.h"
 
-// CIFAR, NumPy and CSV files. IDX is in dataset_test.cpp.
+// CIFAR and NumPy files. IDX is in dataset_test.cpp.
 namespace dpdemo {
 namespace {
 
@@ -22,21 +22,24 @@ TEST_F(Cifar, ReadsTenClassesWithTheirNames) {
   write("bin/batches.meta.txt", "airplane\r\nautomobile\r\nbird\r\n\r\n");
   const Dataset data = open_dataset({.source = folder_, .memory_bytes = 4000});
   EXPECT_EQ(data.shape, (ImageShape{32, 32, 3}));
-  EXPECT_THAT(data.classes, ElementsAre("airplane", "automobile", "bird"));
-  EXPECT_THAT(labels_of(*data.train), ElementsAre(1, 2, 1));
+  EXPECT_THAT(data.classes, ElementsAre("automobile", "bird"));
+  EXPECT_THAT(labels_of(*data.train), ElementsAre(0, 1, 0));
+  EXPECT_THAT(open_dataset({.source = folder_, .early_reading = true}).classes,
+              ElementsAre("airplane", "automobile", "bird"));
   Pixels last = image(data, *data.train, 2);
   last.resize(4);
   EXPECT_EQ(last, bytes_of("tgbt"));
   EXPECT_EQ(image(data, *data.test, 0)[0], 'u');
   EXPECT_EQ(open_dataset({folder_ / "bin/data_batch_1.bin"}).train->size(), 2);
+  write("bin/batches.meta.txt", "airplane\nautomobile\n");
+  expect_refused([&] { open_dataset({folder_}); }, "batches.meta.txt", "none for the label 2");
 }
 
 TEST_F(Cifar, ReadsAHundredFineClasses) {
   const Dataset data = open_dataset(
       {write("a.zip", zipped({{"train.bin", record("\3c", 'r')}, {"test.bin", record("\4\5", 's')}}))});
-  EXPECT_EQ(data.classes.size(), 100U);
-  EXPECT_EQ(data.train->label(0), 99);
-  EXPECT_EQ(data.test->label(0), 5);
+  EXPECT_THAT(classes_of(data, *data.train), ElementsAre("99"));
+  EXPECT_THAT(classes_of(data, *data.test), ElementsAre("5"));
   EXPECT_EQ(image(data, *data.test, 0)[0], 's');
 }
 
@@ -88,6 +91,61 @@ TEST_F(Numpy, TakesAbsentChannelsAndAnyRange) {
   expect_read({1, 4}, {0.2, 0.4, 0.6, 0.8}, {51, 102, 153, 204});
   expect_read({1, 1, 2, 2}, {-0.6, -0.2, 0.2, 1}, {51, 102, 153, 255});
   expect_read({1, 2, 2, 1}, {-2, -1, 0, 3}, {0, 51, 102, 255});
+  expect_read({1, 2, 2}, {0, 0.25, 1, 1.25}, {0, 51, 204, 255});
+}
+
+TEST_F(Numpy, KeepsTheLevelsOfTenAndTwelveBits) {
+  for (const int white : {1023, 4095}) {
+    std::vector<int64_t> ramp(256);
+    Pixels all(256);
+    for (int i = 0; i < 256; ++i) {
+      ramp[i] = i * white / 255;
+      all[i] = i;
+    }
+    for (const char* type : {"<u2", "<i4"}) {
+      const Dataset data = open(npy(type, {1, 16, 16}, ramp), floats({1}, {0}));
+      EXPECT_EQ(image(data, *data.train, 0), all);
+    }
+  }
+}
+
+TEST_F(Numpy, MakesAClassOfEachLabelThatOccurs) {
+  const std::string x = npy("|u1", {3, 1, 1}, {1, 2, 3});
+  for (const auto& [low, high] : {std::pair(2019, 2020), {1, 2}, {-1, 1}, {9, 10}, {202001010, 202001011}}) {
+    const Dataset data = open(x, npy("<i8", {3}, {high, low, high}));
+    EXPECT_THAT(data.classes, ElementsAre(std::to_string(low), std::to_string(high)));
+    EXPECT_THAT(labels_of(*data.train), ElementsAre(1, 0, 1));
+  }
+  open(x, npy("<i8", {3}, {2020, 2019, 2020}));
+  const Dataset early = open_dataset({.source = folder_ / "a.npz", .early_reading = true});
+  EXPECT_EQ(early.classes, numbered_classes(2021));
+  EXPECT_THAT(labels_of(*early.train), ElementsAre(2020, 2019, 2020));
+}
+
+TEST_F(Numpy, AnOutlierDoesNotSetTheScale) {
+  const std::string y = npy("|u1", {6}, {0, 1, 9, 1, 0, 1});
+  for (const auto& [white, outlier] : {std::pair(1, 200), {255, 999}, {255, -9999}, {1023, 65535}}) {
+    const std::string x = npy("<i4", {6, 1, 2}, {0, white, 0, 1, 0, outlier, 0, white, 1, 0, white, 0});
+    expect_refused([&] { open(x, y); }, "x_train.npy[2]", "--skip-bad");
+    const Dataset data = open_dataset({.source = folder_ / "a.npz", .skip_bad = true});
+    EXPECT_THAT(classes_of(data, *data.train), ElementsAre("0", "1", "1", "0", "1"));
+    EXPECT_THAT(image(data, *data.train, 2), ElementsAre(0, 255));
+    EXPECT_THAT(data_notes(data), has_note("Left out 1 image with values far outside"));
+  }
+  // A bright image among dark ones changes no scale, and a long tail is no leap.
+  EXPECT_EQ(open(npy("<i4", {6, 1, 1}, {0, 9, 255, 3, 4, 5}), y).train->size(), 6);
+  EXPECT_EQ(open(npy("<i4", {6, 1, 1}, {0, 500, 4000, 700, 1500, 900}), y).train->size(), 6);
+}
+
+TEST_F(Numpy, SaysWhichFileIsMissing) {
+  const std::string x = npy("|u1", {2, 1, 1}, {1, 2});
+  const std::string y = npy("|u1", {2}, {0, 1});
+  expect_refused([&] { open_dataset({write("faces.npy", x)}); }, "faces.npy", "x_train.npy");
+  expect_refused([&] { open_dataset({write("x_train.npy", x)}); }, "x_train.npy", "Put y_train.npy");
+  write("y_train.npy", y);
+  expect_refused([&] { open_dataset({write("val_images.npy", x)}); }, "val_images.npy", "Put val_labels.npy");
+  write("val_labels.npy", y);
+  EXPECT_EQ(open_dataset({folder_ / "x_train.npy"}).test->size(), 2);
 }
 
 TEST_F(Numpy, RefusesBadArrays) {
@@ -96,7 +154,7 @@ TEST_F(Numpy, RefusesBadArrays) {
   std::string objects = x;
   objects.replace(objects.find("<f4'"), 4, "|O' ");
   expect_refused([&] { open(x, floats({2}, {0, 1})); }, "a.npz/y_train.npy", "2 labels");
-  expect_refused([&] { open(x, floats({1}, {-1})); }, "y_train.npy", "Number the classes from 0");
+  expect_refused([&] { open(x, floats({1}, {0.5})); }, "y_train.npy", "not a whole number");
   expect_refused([&] { open(x, floats({1, 2}, {1, 1})); }, "y_train.npy", "one-hot");
   expect_refused([&] { open(floats({1, 2, 1}, {0, NAN}), y); }, "x_train.npy", "NaN");
   expect_refused([&] { open(floats({1, 3}, {0, 1, 2}), y); }, "x_train.npy", "Reshape");
@@ -114,83 +172,6 @@ TEST_F(Numpy, RefusesBadArrays) {
       },
       "x_train.npy", "y_train");
   expect_refused([&] { open_dataset({write("a.npz", zipped({{"arr_0.npy", x}}))}); }, "arr_0.npy", "x_train");
-}
-
-class Csv : public FileTest {
- protected:
-  Dataset open(const std::string& text, bool skip_bad = false) const {
-    return open_dataset({.source = write("a.csv", text), .skip_bad = skip_bad});
-  }
-
-  const std::string header_ = "label,pixel0,pixel1,pixel2,pixel3\n";
-  const std::string plain_ = header_ + "2,0,51,102,255\n0,255,0,0,0\n";
-};
-
-TEST_F(Csv, ReadsTheSameHoweverItWasSaved) {
-  for (const std::string& text : std::vector<std::string>{
-           plain_, gzipped(plain_), "2,0,51,102,255\r0,255,0,0,0",
-           "\xef\xbb\xbfLabel;a;b;c;d\r\n\r\n2;0;51;102;255\r\n;;;;\r\n0;255;0;0;0\r\n\r\n",
-           "sep=;\nMy digits;;;;\nlabel;a;b;c;d;\n2,0;0;0,2;0,4;1;\n0;1;0;0;0;\n",
-           "\"a\", \"b,\", c, d, \"label\"\n\"0\", 51, 102.0, 2.55e2, \"2\"\n255, 0, 0, 0, 0\n",
-           "\t1x1\t1x2\tdigit\t2x1\t2x2\n0\t0\t51\t2\t102\t255\n1\t255\t0\t0\t0\t0\n",
-           "p10,p9,label,p11,p8,remark\n102,51,2,255,0,smudged\n0,0,0,0,255,\n",
-           "id,p1,p2,p3,p4,kind\n7,0,51,102,255,2\n8,255,0,0,0,0\n"}) {
-    SCOPED_TRACE(text);
-    const Dataset data = open(text);
-    ASSERT_EQ(data.shape, (ImageShape{2, 2, 1}));
-    EXPECT_THAT(data.classes, ElementsAre("0", "1", "2"));
-    EXPECT_THAT(labels_of(*data.train), ElementsAre(2, 0));
-    EXPECT_THAT(image(data, *data.train, 0), ElementsAre(0, 51, 102, 255));
-  }
-}
-
-TEST_F(Csv, ReadsNamedClassesAndATestFile) {
-  write("signs_train.csv", "y,1,2,3,4\nZéro,1,2,3,4\n");
-  write("signs_test.csv", header_ + "a,5,6,7,8\ny,1,2,3,4\n");
-  const Dataset data = open_dataset({folder_});
-  EXPECT_THAT(data.classes, ElementsAre("Zéro", "a", "y"));
-  EXPECT_THAT(labels_of(*data.train), ElementsAre(2, 0));
-  EXPECT_THAT(labels_of(*data.test), ElementsAre(1, 2));
-}
-
-TEST_F(Csv, SplitsKagglesDownloadWhoseTestFileHasNoLabels) {
-  std::string train = header_;
-  for (int i = 0; i < 20'000; ++i)
-    train += fmt::format("{},{},0,0,255\r\n", i % 2, i % 2 + 7);  // longer than any buffer
-  const Files files{{"train.csv", train},
-                    {"test.csv", "p0,p1,p2,p3\n1,2,3,4\n"},
-                    {"sample_submission.csv", "ImageId,Label\n"}};
-  const Dataset data = open_dataset({.source = write("a.zip", zipped(files)), .memory_bytes = 70'000});
-  EXPECT_EQ(data.train->size(), 18'000);
-  ASSERT_EQ(data.test->size(), 2000);
-  for (int i = 0; i < 2000; ++i)
-    ASSERT_THAT(image(data, *data.test, i), ElementsAre(data.test->label(i) + 7, 0, 0, 255));
-  EXPECT_THAT(data.notes, has_note("test.csv', which has no labels"));
-}
-
-TEST_F(Csv, NamesABadRowOrSkipsIt) {
-  const Files causes{{"line 5: it has 3 values", "1,2,3"},
-                     {"line 5: 'nan' in column 3", "1,2,nan,4,5"},
-                     {"line 5: '' in column 2", "1,,3,4,5"},
-                     {"line 5: the label ''", ",2,3,4,5"},
-                     {"line 5: the label '0.5'", "0.5,2,3,4,5"}};
-  for (const auto& cause : causes) {
-    const std::string text = plain_ + "\r\n" + cause.second;
-    expect_refused([&] { open(text); }, "a.csv", cause.first);
-    const Dataset data = open(text, /*skip_bad=*/true);
-    EXPECT_EQ(data.train->size(), 2);
-    EXPECT_THAT(data.notes, has_note("Skipped 1 bad row"));
-  }
-}
-
-TEST_F(Csv, RefusesOtherTables) {
-  const Files causes{{"not a table of pixels", "file,label\na.jpg,cat\n"},
-                     {"grey square", "label,a,b,c,d,e\n"},
-                     {"no usable images", header_},
-                     {"no labels", "a,b,c,d\n1,2,3,4\n"},
-                     {"first column", "0,1,2,3,1\n0,3,2,1,2\n"},
-                     {"CSV UTF-8", std::string("\xff\xfel\0a\0", 6)}};
-  for (const auto& cause : causes) expect_refused([&] { open(cause.second); }, "a.csv", cause.first);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <set>
 
-#include "tests/data/data_files.h"
+#include "tests/data/array_files.h"
 
 namespace dpdemo {
 namespace {
@@ -12,14 +12,6 @@ using testing::ElementsAre;
 
 constexpr const char* train_images = "train-images-idx3-ubyte";
 constexpr const char* train_labels = "train-labels-idx1-ubyte";
-
-std::string idx(const std::vector<uint32_t>& sizes, const std::string& values, char type = 8) {
-  std::string bytes{0, 0, type, static_cast<char>(sizes.size())};
-  for (uint32_t size : sizes) {
-    for (int shift : {24, 16, 8, 0}) bytes += static_cast<char>(size >> shift);
-  }
-  return bytes + values;
-}
 
 class Idx : public FileTest {
  protected:
@@ -42,9 +34,8 @@ class Idx : public FileTest {
 TEST_F(Idx, ReadsTrainingFilesAlone) {
   const Dataset data = open();
   EXPECT_EQ(data.shape, (ImageShape{2, 3, 1}));
-  EXPECT_THAT(data.classes, ElementsAre("0", "1", "2"));
-  EXPECT_EQ(data.train->size(), 2);
-  EXPECT_EQ(data.train->label(0), 2);
+  EXPECT_THAT(data.classes, ElementsAre("0", "2"));
+  EXPECT_THAT(labels_of(*data.train), ElementsAre(1, 0));
   EXPECT_THAT(image(data, *data.train, 1), ElementsAre('g', 'h', 'i', 'j', 'k', 'l'));
   EXPECT_EQ(data.test, nullptr);
 }
@@ -56,9 +47,9 @@ TEST_F(Idx, ReadsGzippedColourFilesUnderEitherSpelling) {
   std::filesystem::create_directory(folder_ / "t10k-labels-idx1-ubyte");  // as some archives unpack
   const Dataset data = open();
   EXPECT_EQ(data.shape, (ImageShape{1, 2, 3}));
-  EXPECT_EQ(data.classes.size(), 201U);
+  EXPECT_THAT(data.classes, ElementsAre("0", "2", "200"));
   ASSERT_NE(data.test, nullptr);
-  EXPECT_EQ(data.test->label(0), 200);
+  EXPECT_EQ(data.test->label(0), 2);
   EXPECT_THAT(image(data, *data.test, 0), ElementsAre('m', 'n', 'o', 'p', 'q', 'r'));
 }
 
@@ -68,9 +59,17 @@ TEST_F(Idx, IsFoundBelowAFolderAndInAZipButNotTwice) {
   const Dataset data = open_dataset({write("mnist.zip", zipped(files))});
   EXPECT_EQ(image(data, *data.train, 0), bytes_of("abcdef"));
   for (const auto& [name, bytes] : files) write("two/" + name, bytes);
-  EXPECT_EQ(open_dataset({folder_ / "two"}).train->label(1), 'b');
+  EXPECT_EQ(open_dataset({folder_ / "two"}).classes[1], "98");
   for (const auto& [name, bytes] : files) write("two/Fashion" + name, bytes);
   expect_refused([&] { open_dataset({folder_ / "two"}); }, "FashionMNIST/raw", "the one that you mean");
+}
+
+TEST_F(Idx, ReadsWiderValues) {
+  write(train_images, idx({2, 1, 2}, {0, 0, 1, 0x55, 2, '\xaa', 3, '\xff'}, 0x0b));
+  write(train_labels, idx({2}, {1, '\xff'}, 0x09));
+  const Dataset data = open();
+  EXPECT_THAT(classes_of(data, *data.train), ElementsAre("1", "-1"));
+  EXPECT_THAT(image(data, *data.train, 1), ElementsAre(170, 255));
 }
 
 TEST_F(Idx, StreamsWhatDoesNotFitInMemory) {
@@ -107,14 +106,15 @@ TEST_F(Idx, RefusesDamagedAndForeignFiles) {
   expect_file_refused(train_images, "\n<!DOCTYPE html><html>404</html>", "web page");
   expect_file_refused(train_images, "version https://example.org/spec/v1\n", "git lfs pull");
   expect_file_refused(train_images, "label,pixel0\n", "not an IDX file");
-  expect_file_refused(train_images, idx({2, 1, 1}, "12345678", 0x0d), "unsigned bytes");
+  expect_file_refused(train_images, idx({2, 1, 1}, "12345678", 0x0f), "no type 0x0f");
 }
 
 TEST_F(Idx, RefusesAbsurdSizesWithoutAllocatingThem) {
-  expect_file_refused(train_images, idx({2, 0xffffffff, 0xffffffff}, "ab"), "a side must be");
-  expect_file_refused(train_images, idx({2, 0, 3}, ""), "a side must be");
-  expect_file_refused(train_images, idx({2, 3, 2, 2}, pattern(24)), "2 channels");
-  expect_file_refused(train_images, idx({0, 2, 3}, ""), "no images");
+  expect_file_refused(train_images, idx({2, 0xffffffff, 0xffffffff}, "ab"), "no file is as large");
+  expect_file_refused(train_images, idx({2, 5000, 1}, "ab"), "a side must be");
+  expect_file_refused(train_images, idx({2, 0, 3}, ""), "no values");
+  expect_file_refused(train_images, idx({2, 4, 2, 2}, pattern(32)), "2 channels");
+  expect_file_refused(train_images, idx({0, 2, 3}, ""), "no values");
   write(train_labels, idx({100000}, pattern(100000)));
   expect_file_refused(train_images, gzipped(idx({100000, 4096, 4096, 3}, "ab")), "truncated");
 }
@@ -133,7 +133,8 @@ TEST_F(Idx, RefusesAPathWithNoData) {
     expect_refused([&] { open_dataset({path}); }, path, cause);
   };
   expect_path_refused(folder_ / "other", "fashion-mnist, shapes or synthetic");
-  expect_path_refused(folder_ / train_images, "not a folder");
+  expect_path_refused(write("digits", images_), train_labels);
+  EXPECT_EQ(open_dataset({folder_ / train_images}).train->size(), 2);
   std::filesystem::create_directory(folder_ / "other");
   expect_path_refused(folder_ / "other", train_images);
 }
@@ -151,7 +152,7 @@ TEST_F(Idx, ResizesAsPyTorchDoes) {
     EXPECT_THAT(std::vector<float>(pixels.begin(), pixels.end()),
                 testing::Pointwise(testing::FloatNear(0.5F), expected));
     EXPECT_EQ(image(data, *data.test, 0), pixels);
-    EXPECT_EQ(data.train->label(0), 'a');
+    EXPECT_THAT(data.classes, ElementsAre("97"));
   };
   expect_resized(idx({1, 7, 5, 3}, pattern(105)), 3,
                  {112.22, 128.8,  151.53, 145.83, 153.22, 117.73, 93.33,  142.63, 119.73,

@@ -49,8 +49,8 @@ TEST_F(CardsFile, RatesThatAreGivenDoNotFollowTheCores) {
 }
 
 TEST_F(CardsFile, NoLargerFigureMakesACardSlower) {
-  const Figures least{{"cuda_cores", 256}, {"multiprocessors", 2}, {"fp32_tflops", 1},  {"tf32_tflops", 2},
-                      {"fp16_tflops", 4},  {"memory_gb_s", 50},    {"memory_gib", 2}, {"watts", 10}};
+  const Figures least{{"cuda_cores", 256}, {"multiprocessors", 2}, {"fp32_tflops", 1}, {"tf32_tflops", 2},
+                      {"fp16_tflops", 4},  {"memory_gb_s", 50},    {"memory_gib", 2},  {"watts", 10}};
   uint64_t draws = 0;
   const auto draw = [&](size_t bound) { return static_cast<int>(random_bits(7, draws++) % bound); };
   for (int trial = 0; trial < 60; ++trial) {
@@ -59,7 +59,8 @@ TEST_F(CardsFile, NoLargerFigureMakesACardSlower) {
     const Precision precision = std::array{Precision::fp32, Precision::tf32, Precision::fp16}[trial % 3];
     Figures figures{{"compute", like.compute_capability}, {"pcie", 3}};
     for (const auto& [key, value] : least) {
-      const bool is_needed = is_new && key != "multiprocessors" && key != "tf32_tflops" && key != "fp16_tflops";
+      const bool is_needed =
+          is_new && key != "multiprocessors" && key != "tf32_tflops" && key != "fp16_tflops";
       if (is_needed || draw(2) == 0) figures[key] = value * (1 + draw(64));
     }
     const double before = speed_of(own_card(is_new ? "" : like.name, figures), precision);

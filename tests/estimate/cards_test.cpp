@@ -55,7 +55,8 @@ TEST(Cards, NamesIgnoreCaseSpacesAndHyphensAndMayBeCutShort) {
 }
 
 TEST(Cards, AnotherCardsNameIsNeitherMatchedNorOfferedOurs) {
-  for (const char* name : {"A10", "NVIDIA A10", "H20", "gtx1050", "1050", "RTX 3090 Ti", "RTX 2080 Super", "T400", "RTX 4090 D"})
+  for (const char* name :
+       {"A10", "NVIDIA A10", "H20", "gtx1050", "1050", "RTX 3090 Ti", "RTX 2080 Super", "T400", "RTX 4090 D"})
     expect_refused([&] { find_card(name); }, name, "The known ones are");
   const std::vector<CardSpec> own{{.name = "RTX 4070 Ti"}, {.name = "L40S"}, {.name = "RTX A4000"}};
   for (const char* name : {"rtx4070", "l40", "l4", "rtx a400", "a40"})

@@ -73,9 +73,15 @@ std::string saved(Bytes bytes, const std::string& name) {
   return name;
 }
 
+template <ArrayFormat format>
+std::optional<Dataset> read_arrays(const FileTree& tree, const DataRequest& request) {
+  std::optional<Found> found = read_plain_arrays(tree, request, format);
+  return found ? std::optional(std::move(found->data)) : std::nullopt;
+}
+
 void fuzz_idx(Bytes bytes) {
-  read_array_set<read_idx>(bytes, {"train-images-idx3-ubyte", "train-labels-idx1-ubyte",
-                                   "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"});
+  read_array_set<read_arrays<ArrayFormat::idx>>(bytes, {"train-images-idx3-ubyte", "train-labels-idx1-ubyte",
+                                                        "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"});
 }
 
 void fuzz_cifar(Bytes bytes) {
@@ -85,7 +91,8 @@ void fuzz_cifar(Bytes bytes) {
 }
 
 void fuzz_npy(Bytes bytes) {
-  read_array_set<read_numpy>(bytes, {"x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy"});
+  read_array_set<read_arrays<ArrayFormat::numpy>>(bytes,
+                                                  {"x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy"});
 }
 
 void fuzz_csv(Bytes bytes) { read_array_set<read_csv>(bytes, {"train.csv", "test.csv"}); }

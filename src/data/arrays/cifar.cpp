@@ -3,8 +3,8 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "data/arrays/labels.h"
 #include "data/arrays/readers.h"
-#include "data/arrays/stored_images.h"
 #include "data/file_kind.h"
 
 // CIFAR's binary files have no header. Each record is a label and 32x32 bytes of red, of green and of blue.
@@ -14,7 +14,7 @@ namespace {
 
 using Files = std::vector<const FileTree::Entry*>;
 
-constexpr ImageShape shape{32, 32, 3};
+constexpr ImageShape cifar_shape{32, 32, 3};
 
 struct Variant {
   const char* name;
@@ -23,7 +23,7 @@ struct Variant {
   const char* test_file;
   const char* names_file;
 
-  int64_t record_bytes() const { return label_bytes + shape.bytes(); }
+  int64_t record_bytes() const { return label_bytes + cifar_shape.bytes(); }
 };
 
 constexpr Variant cifar10{"CIFAR-10", 1, 10, "test_batch.bin", "batches.meta.txt"};
@@ -34,7 +34,7 @@ void refuse_other_kinds(Input& file) {
     fail(Failure::input, "'{}' is {}", file.name(), *kind);
 }
 
-void add_file(Input& file, const Variant& variant, StoredImages& images) {
+void add_file(Input& file, const Variant& variant, Labels& labels, StoredImages& images) {
   if (file.size() == 0) fail(Failure::input, "'{}' is empty. {}", file.name(), get_it_again);
   if (file.size() % variant.record_bytes() != 0) {
     refuse_other_kinds(file);
@@ -49,34 +49,50 @@ void add_file(Input& file, const Variant& variant, StoredImages& images) {
     const int label = record[variant.label_bytes - 1];
     if (label >= variant.classes) {
       refuse_other_kinds(file);
-      fail(Failure::input, "'{}' is damaged: record {} has label {}, but {} has {} classes. {}", file.name(),
-           at / std::ssize(record) + 1, label, variant.name, variant.classes, get_it_again);
+      fail(Failure::input,
+           "'{}' is not {}, whose labels end at {}: record {} has label {}. Download it again, or save "
+           "images of your own with numpy.savez(FILE, x_train=..., y_train=...).",
+           file.name(), variant.name, variant.classes - 1, at / std::ssize(record) + 1, label);
     }
-    images.labels().push_back(label);
+    images.labels().push_back(labels.add(label, file.name()));
     images.add_planes(std::span(record).subspan(variant.label_bytes));
   }
 }
 
-std::unique_ptr<Images> read_files(const FileTree& tree, const Files& files, const Variant& variant,
-                                   const DataRequest& request) {
-  auto images = std::make_unique<StoredImages>(shape, request.memory_bytes);
-  for (const FileTree::Entry* file : files) add_file(*tree.open(*file), variant, *images);
-  return images;
-}
-
-std::vector<std::string> class_names(const FileTree& tree, const Variant& variant, const Dataset& data) {
+std::vector<std::string> class_names(const FileTree& tree, const Variant& variant) {
   const FileTree::Entry* file = tree.find({variant.names_file});
   if (file == nullptr) return numbered_classes(variant.classes);
-  std::string text(as_text(tree.open(*file)->head(64 * KiB)));
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
-  std::ranges::replace(text, '\r', '\n');
-  std::vector<std::string> names = split(text, '\n');
+  const std::string text = replace_all(as_text(tree.open(*file)->head(64 * KiB)), "\xef\xbb\xbf", "");
+  std::vector<std::string> names = split(replace_all(escape_non_utf8(text), "\r", "\n"), '\n');
   std::erase(names, "");
-  if (const size_t needed = numbered_classes(data).size(); names.size() < needed) {
-    fail(Failure::input, "'{}' has {} names, but the labels need {}. {}", tree.name(*file), names.size(),
-         needed, get_it_again);
-  }
   return names;
+}
+
+Dataset read_records(const FileTree& tree, const Files& training, const Files& test, const Variant& variant,
+                     const DataRequest& request) {
+  Labels labels(request.early_reading);
+  const auto read_files = [&](const Files& files) {
+    auto images = files.empty() ? nullptr : std::make_unique<StoredImages>(cifar_shape, request.memory_bytes);
+    for (const FileTree::Entry* file : files) add_file(*tree.open(*file), variant, labels, *images);
+    return images;
+  };
+  auto train_images = read_files(request.evaluate_only && !test.empty() ? Files{} : training);
+  auto test_images = read_files(test);
+  const auto origin = [](const Files& files) {
+    return files.empty() ? ""
+                         : fmt::format("'{}'{}", files[0]->path,
+                                       files.size() > 1 ? fmt::format(" and {} more", files.size() - 1) : "");
+  };
+  Dataset data{.shape = cifar_shape,
+               .origins = {fmt::format("{}'s records", variant.name), origin(training), origin(test)}};
+  const std::vector<std::string> names = class_names(tree, variant);
+  labels.complete(data, std::move(train_images), std::move(test_images), names);
+  if (const FileTree::Entry* file = tree.find({variant.names_file});
+      file && labels.largest() >= std::ssize(names)) {
+    fail(Failure::input, "'{}' has {} names, and none for the label {}. Give each label a line, from 0 on.",
+         tree.name(*file), names.size(), labels.largest());
+  }
+  return data;
 }
 
 std::optional<Dataset> read_variant(const FileTree& tree, const Files& training, const Variant& variant,
@@ -84,11 +100,7 @@ std::optional<Dataset> read_variant(const FileTree& tree, const Files& training,
   if (training.empty() && !request.evaluate_only) return std::nullopt;
   const FileTree::Entry* test = tree.find({variant.test_file});
   if (training.empty() && !test) return std::nullopt;
-  Dataset data{.shape = shape};
-  if (!test || !request.evaluate_only) data.train = read_files(tree, training, variant, request);
-  if (test) data.test = read_files(tree, {test}, variant, request);
-  data.classes = class_names(tree, variant, data);
-  return data;
+  return read_records(tree, training, test ? Files{test} : Files{}, variant, request);
 }
 
 // Null if the size fits neither. A few sizes fit both, so the first labels have to fit too.
@@ -130,9 +142,7 @@ Dataset read_lone_cifar(const FileTree& tree, const DataRequest& request) {
   const FileTree::Entry& file = tree.files().at(0);
   const Variant* variant = variant_by_size(*tree.open(file));
   expect(variant != nullptr, "the file looks like CIFAR");
-  return {.shape = shape,
-          .classes = numbered_classes(variant->classes),
-          .train = read_files(tree, {&file}, *variant, request)};
+  return read_records(tree, {&file}, {}, *variant, request);
 }
 
 }  // namespace dpdemo

@@ -95,7 +95,8 @@ bool CsvRows::append_line() {
     row_ += unread_.substr(0, end);
     if (std::ssize(row_) > longest_row) {
       fail(Failure::input,
-           "'{}', line {}: the row is longer than {}. Put each row on a line of its own, and close its quotes.",
+           "'{}', line {}: the row is longer than {}. Put each row on a line of its own, and close its "
+           "quotes.",
            name(), line(), format_bytes(longest_row));
     }
     if (end != std::string_view::npos) {
@@ -110,7 +111,9 @@ bool CsvRows::append_line() {
 
 // The comma is tried last, because beside another separator it is a decimal point.
 void CsvRows::find_separator() {
-  const auto is_filled = [](std::string_view field) { return field.find_first_not_of(" \t\"") != field.npos; };
+  const auto is_filled = [](std::string_view field) {
+    return field.find_first_not_of(" \t\"") != field.npos;
+  };
   for (const char separator : {'\t', ';', '|', ','}) {
     separator_ = separator;
     split_row();

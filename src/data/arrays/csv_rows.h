@@ -8,8 +8,8 @@
 namespace dpdemo {
 
 // A table of text, row by row, however a spreadsheet saved it: with commas, semicolons, tabs or bars, with
-// any line ends, and perhaps gzipped. Blank rows are passed over. Text in UTF-16 has to say so by a byte-order
-// mark. Any other bytes are handed on as they are.
+// any line ends, and perhaps gzipped. Blank rows are passed over. Text in UTF-16 has to say so by a
+// byte-order mark. Any other bytes are handed on as they are.
 class CsvRows {
  public:
   // The table starts at the first row that has `fewest_columns` cells. Rows above that one are titles.

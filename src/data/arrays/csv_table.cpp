@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "data/arrays/stored_images.h"
 #include "data/file_tree.h"
 
@@ -15,6 +16,8 @@ constexpr std::array<std::string_view, 8> label_names{"label", "labels", "class"
                                                       "y",     "digit",  "category", "character"};
 constexpr std::array<std::string_view, 6> row_number_names{"",        "id",       "index",
                                                            "imageid", "image_id", "unnamed: 0"};
+// What spreadsheets and data frames write for a cell with no value. "NA" and "nan" may be syllables.
+constexpr std::array<std::string_view, 5> missing_labels{"", "NaN", "N/A", "#N/A", "NULL"};
 
 bool is_one_of(std::span<const std::string_view> names, std::string_view field) {
   return std::ranges::count(names, lower_case(field)) > 0;
@@ -55,10 +58,11 @@ bool is_header(const CsvRows& rows) {
          std::ranges::any_of(fields, names_label) || counts_up(fields);
 }
 
-// The last column if its name stands out by having no digits, and otherwise the first.
+// The last column if it stands out, by a name with no digits or by holding a word. Otherwise the first.
 void guess_label(CsvTable& table) {
   const auto is_word = [&](size_t column) {
-    return table.has_header && !has_digit(table.rows.fields()[column]);
+    const std::string_view cell = table.rows.fields()[column];
+    return table.has_header ? !has_digit(cell) : !table.rows.number(cell);
   };
   const size_t label = is_word(table.pixels.back()) && !is_word(table.pixels.front()) ? table.pixels.back()
                                                                                       : table.pixels.front();
@@ -73,6 +77,9 @@ void follow_names(CsvTable& table) {
   const auto& names = table.rows.fields();
   const auto unnumbered = [&](size_t column) { return !has_digit(names[column]); };
   if (std::ranges::count_if(table.pixels, unnumbered) > std::ssize(table.pixels) / 2) return;
+  for (const size_t column : table.pixels) {
+    if (unnumbered(column)) table.ignored.push_back(escape_non_utf8(names[column]));
+  }
   std::erase_if(table.pixels, unnumbered);
   std::ranges::stable_sort(table.pixels, {}, [&](size_t column) { return numbers_in(names[column]); });
 }
@@ -83,7 +90,7 @@ CsvTable::CsvTable(std::unique_ptr<Input> input) : rows(std::move(input), /*a 2x
   if (!rows.next()) {
     fail(Failure::input,
          "'{}' is not a table of pixels. A CSV file needs a row for each image, with a label and then a "
-         "number for each pixel. For image files, use a folder for each class.",
+         "column for each pixel. For image files, use a folder for each class.",
          rows.name());
   }
   const auto& fields = rows.fields();
@@ -102,13 +109,15 @@ CsvTable::CsvTable(std::unique_ptr<Input> input) : rows(std::move(input), /*a 2x
   if (!square) {
     fail(Failure::input,
          "'{}', line {}: its {} columns are not a label and the pixels of a grey square, as MNIST's 785 "
-         "are. Remove any other columns. For colour or other shapes, use a .npz file.",
+         "are. Remove any other columns. For colour or other shapes, save (count, height, width, channels) "
+         "with "
+         "numpy.savez(FILE, x_train=..., y_train=...).",
          rows.name(), rows.line(), columns);
   }
   shape = *square;
 }
 
-std::optional<std::string> CsvTable::read_pixels(std::span<float> values) const {
+std::optional<std::string> CsvTable::read_pixels(std::span<double> values) const {
   const auto& fields = rows.fields();
   const auto wrong_length = [&] {
     return fmt::format("it has {} values, but the first row has {}", fields.size(), columns);
@@ -119,11 +128,12 @@ std::optional<std::string> CsvTable::read_pixels(std::span<float> values) const 
     const std::optional<double> value = rows.number(fields[pixels[i]]);
     if (!value)
       return fmt::format("'{}' in column {} is not a number", fields[pixels[i]].substr(0, 40), pixels[i] + 1);
-    values[i] = static_cast<float>(*value);
+    values[i] = *value;
   }
   if (!label) return std::nullopt;
   const std::optional<double> number = rows.number(fields[*label]);
-  if (!fields[*label].empty() && (!number || *number == std::floor(*number))) return std::nullopt;
+  const bool missing = std::ranges::count(missing_labels, fields[*label]) > 0;
+  if (!missing && (!number || *number == std::floor(*number))) return std::nullopt;
   return fmt::format("the label '{}' in column {} is not a name or a whole number", fields[*label],
                      *label + 1);
 }

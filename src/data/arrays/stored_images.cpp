@@ -61,6 +61,13 @@ void StoredImages::add_planes(std::span<const uint8_t> planes) {
   add(pixels);
 }
 
+void StoredImages::add_transposed(std::span<const uint8_t> columns) {
+  const size_t side = shape_.height;
+  std::vector<uint8_t> pixels(columns.size());
+  for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = columns[i % side * side + i / side];
+  add(pixels);
+}
+
 void StoredImages::read(int64_t index, std::span<uint8_t> pixels) const {
   if (index < most_in_memory_) {
     std::copy_n(&blocks_[index / per_block_][index % per_block_ * pixels.size()], pixels.size(),
@@ -68,38 +75,6 @@ void StoredImages::read(int64_t index, std::span<uint8_t> pixels) const {
   } else {
     file_->read(offset_ + (index - most_in_memory_) * shape_.bytes(), std::as_writable_bytes(pixels));
   }
-}
-
-void PixelScale::to_bytes(std::span<const float> values, std::span<uint8_t> bytes) {
-  const double black = black_;
-  const double gain = 255 / (white_ - black);
-  float least = least_;
-  float most = most_;
-  for (size_t i = 0; i < values.size(); ++i) {
-    least = std::min(least, values[i]);
-    most = std::max(most, values[i]);
-    bytes[i] = static_cast<uint8_t>(std::clamp((values[i] - black) * gain + 0.5, 0.0, 255.0));
-  }
-  least_ = least;
-  most_ = most;
-}
-
-Dataset PixelScale::read_with_fitting_scale(const std::function<Dataset(PixelScale&)>& read) {
-  PixelScale scale;
-  Dataset data = read(scale);
-  const auto within = [&](float black, float white) {
-    const float rounding = (white - black) / 1000;
-    return scale.least_ >= black - rounding && scale.most_ <= white + rounding;
-  };
-  if (scale.least_ >= scale.most_ || (within(0, 255) && !within(-1, 1))) return data;
-
-  scale.black_ = within(0, 1) ? 0 : within(-1, 1) ? -1 : scale.least_;
-  scale.white_ = within(-1, 1) ? 1 : scale.most_;
-  data = {};  // frees the first attempt
-  data = read(scale);
-  data.notes.push_back(
-      fmt::format("Pixel values are read with {:g} as black and {:g} as white.", scale.black_, scale.white_));
-  return data;
 }
 
 ImageShape checked_shape(const std::string& file, int64_t height, int64_t width, int64_t channels) {
@@ -110,8 +85,10 @@ ImageShape checked_shape(const std::string& file, int64_t height, int64_t width,
   }
   if (channels != 1 && channels != 3) {
     fail(Failure::input,
-         "'{}' has {} channels, not 1 or 3. Store the images as count, height, width, channels.", file,
-         channels);
+         "'{}' has {} channels, not 1 or 3. Store the images as (count, height, width, channels). Of RGBA "
+         "keep "
+         "x[..., :3], and of volumes one slice, such as x[..., 0].",
+         file, channels);
   }
   return {static_cast<int>(height), static_cast<int>(width), static_cast<int>(channels)};
 }
@@ -127,22 +104,6 @@ void expect_same_shape(const std::string& test_file, ImageShape test, const std:
   if (test == train) return;
   fail(Failure::input, "'{}' has {} images, but '{}' has {} ones. Use files from the same data set.",
        test_file, to_string(test), train_file, to_string(train));
-}
-
-void expect_label_for_each(const std::string& images_file, int64_t images, const std::string& labels_file,
-                           int64_t labels) {
-  if (images == labels) return;
-  fail(Failure::input, "'{}' has {} images, but '{}' has {} labels. Use two files from the same data set.",
-       images_file, format_count(images), labels_file, format_count(labels));
-}
-
-std::vector<std::string> numbered_classes(const Dataset& data) {
-  int32_t largest = 0;
-  for (const Images* images : {data.train.get(), data.test.get()}) {
-    for (int64_t i = 0; images != nullptr && i < images->size(); ++i)
-      largest = std::max(largest, images->label(i));
-  }
-  return numbered_classes(largest + 1);
 }
 
 }  // namespace dpdemo

@@ -1,17 +1,12 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
-#include <limits>
 
 #include "data/dataset.h"
 #include "data/file.h"
 
 // What the formats that hold many images in one file have in common.
 namespace dpdemo {
-
-// The largest label that a file may have. Each number up to it would be a class.
-inline constexpr int32_t largest_label = 99'999;
 
 // Images of one shape as plain bytes. The first `memory_bytes` are kept in memory. The rest go to a temporary
 // file, because text and compressed files cannot be read in a shuffled order.
@@ -25,6 +20,8 @@ class StoredImages final : public Images {
   void add(std::span<const uint8_t> pixels);
   // In C, H, W order.
   void add_planes(std::span<const uint8_t> planes);
+  // A grey square, column by column.
+  void add_transposed(std::span<const uint8_t> columns);
   std::vector<int32_t>& labels() { return labels_; }
 
   int64_t size() const override { return std::ssize(labels_); }
@@ -43,32 +40,11 @@ class StoredImages final : public Images {
   std::vector<int32_t> labels_;
 };
 
-// Turns numbers of any range into bytes, and watches their range meanwhile.
-class PixelScale {
- public:
-  // The values are finite.
-  void to_bytes(std::span<const float> values, std::span<uint8_t> bytes);
-
-  // Calls `read` on the guess that the values run from 0 to 255, and again if they turn out not to.
-  static Dataset read_with_fitting_scale(const std::function<Dataset(PixelScale&)>& read);
-
- private:
-  float black_ = 0;
-  float white_ = 255;
-  float least_ = std::numeric_limits<float>::infinity();
-  float most_ = -std::numeric_limits<float>::infinity();
-};
-
 // Refuses sides and channels that a network cannot take.
 ImageShape checked_shape(const std::string& file, int64_t height, int64_t width, int64_t channels);
 // The shape of a flat row of pixels, if they make a grey square.
 std::optional<ImageShape> square_shape(int64_t pixels);
 void expect_same_shape(const std::string& test_file, ImageShape test, const std::string& train_file,
                        ImageShape train);
-void expect_label_for_each(const std::string& images_file, int64_t images, const std::string& labels_file,
-                           int64_t labels);
-
-// "0" up to the largest label in the data.
-std::vector<std::string> numbered_classes(const Dataset& data);
 
 }  // namespace dpdemo

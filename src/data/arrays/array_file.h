@@ -5,13 +5,16 @@
 
 namespace dpdemo {
 
-// One NumPy array, read row by row. The file is a mark, a version, a header's length, the header as a Python
-// dictionary, and then the values.
-class NpyFile {
+enum class ArrayFormat { idx, numpy };  // IDX is MNIST's
+
+// One array, read row by row. Both formats are a header with the type and the shape, and then the values.
+// Opening reads the header alone, so that all of a set's files can be checked before any is inflated.
+class ArrayFile {
  public:
-  explicit NpyFile(std::unique_ptr<Input> input);
+  ArrayFile(std::unique_ptr<Input> input, ArrayFormat format);
 
   const std::string& name() const { return stream_.name(); }
+  bool gzipped() const { return stream_.gzipped(); }
   const Shape& shape() const { return shape_; }  // of at least one dimension
   int64_t rows() const { return shape_[0]; }
   int64_t row_size() const { return row_size_; }
@@ -19,13 +22,15 @@ class NpyFile {
 
   // The next row, as it is stored or as numbers. NaN and infinity are refused.
   Bytes read_raw_row();
-  void read_row(std::span<float> values);
+  void read_row(std::span<double> values);
 
  private:
-  std::string read_header();
+  void read_idx_header();
+  void read_numpy_header();
   void parse_type(std::string_view text);
   void parse_shape(std::string_view text);
   void gather_fortran_row();
+  [[noreturn]] void fail_other_kind(Bytes already_read, std::string_view expected);
   [[noreturn]] void fail_header() const;
 
   ByteStream stream_;
