@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cmath>
+#include <map>
 
 #include "core/units.h"
-#include "report/table.h"
-#include "report/text.h"
+#include "report/json_parts.h"
 
 namespace dpdemo::claims {
 namespace {
@@ -25,24 +26,122 @@ std::string format_value(double value, Unit unit) {
   return format_figure(value);
 }
 
-std::string trend_text(const Trend& trend) {
+chart::Figure trend_chart(const std::string& name, const Trend& trend) {
+  const bool wide = trend.x.back() >= 10 * trend.x.front();
+  chart::Plot plot{
+      .x = {.quantity = trend.x_axis.quantity, .unit = trend.x_axis.unit, .log = wide, .ticks = trend.x},
+      .y = {trend.y_axis.quantity, trend.y_axis.unit}};
+  for (const Trend::Line& line : trend.lines) {
+    chart::Series& series = plot.series.emplace_back(chart::Series{line.name});
+    for (size_t index = 0; index < trend.x.size(); ++index)
+      series.points.push_back({trend.x[index], line.y.at(index)});
+  }
+  return {name, trend.title, name_of(trend.basis), plot};
+}
+
+// Figures stand side by side only if they have one unit and one basis.
+std::vector<chart::Figure> bar_charts(const std::string& name, const std::vector<Figure>& figures) {
+  const std::map<Unit, chart::Axis> axes{{Unit::images_per_second, {"speed", "images/s"}},
+                                         {Unit::bytes, {"memory", chart::bytes}},
+                                         {Unit::times, {"ratio", "times"}},
+                                         {Unit::share, {"share", chart::share}}};
+  std::map<std::pair<Unit, Basis>, std::vector<chart::Bar>> groups;
+  for (const Figure& figure : figures) {
+    if (axes.contains(figure.unit))
+      groups[{figure.unit, figure.basis}].push_back({figure.key, {figure.value}});
+  }
+  std::vector<chart::Figure> charts;
+  for (const auto& [kind, bars] : groups) {
+    if (bars.size() < 2) continue;
+    const chart::Axis& axis = axes.at(kind.first);
+    std::string title = axis.quantity;
+    title[0] = static_cast<char>(std::toupper(title[0]));
+    charts.push_back({name, title, name_of(kind.second), chart::Bars{.axis = axis, .bars = bars}});
+  }
+  return charts;
+}
+
+void add_trend(Document& document, const Trend& trend) {
+  document.note(fmt::format("{}: {} ({}, {})", trend.title, trend.y_axis.quantity, trend.y_axis.unit,
+                            name_of(trend.basis)));
   std::vector<Row> rows{{fmt::format("{} ({})", trend.x_axis.quantity, trend.x_axis.unit)}};
   for (const double x : trend.x) rows[0].push_back(format_figure(x));
   for (const Trend::Line& line : trend.lines) {
     Row& row = rows.emplace_back(Row{line.name});
     for (const double y : line.y) row.push_back(format_value(y, Unit::count));
   }
-  return fmt::format("\n  {}: {} ({}, {})\n{}", trend.title, trend.y_axis.quantity, trend.y_axis.unit,
-                     name_of(trend.basis), format_table(rows, "lr"));
+  document.table(std::move(rows), "lr");
 }
 
-std::string findings_text(const std::vector<Finding>& findings) {
+void add_evidence(Document& document, const std::string& name, const Evidence& evidence) {
+  std::string commands;
+  for (const std::string& command : evidence.commands) commands += fmt::format("  $ {}\n", command);
+  document.add(Document::Listing{commands});
   std::vector<Row> rows;
-  for (const Finding& finding : findings) {
-    rows.push_back({name_of(finding.verdict), finding.says});
-    rows.push_back({"", fmt::format("  wanted {}, and found {}", finding.rule, found_text(finding))});
+  rows.reserve(evidence.figures.size());
+  for (const Figure& figure : evidence.figures)
+    rows.push_back(
+        {figure.key, format_value(figure.value, figure.unit), name_of(figure.basis), figure.label});
+  if (!rows.empty()) document.table(std::move(rows), "lrl", 0);
+  for (const Trend& trend : evidence.trends) add_trend(document, trend);
+  for (chart::Figure& bars : bar_charts(name, evidence.figures)) document.figure(std::move(bars));
+  for (const Trend& trend : evidence.trends) document.figure(trend_chart(name, trend));
+}
+
+std::string found_text(const Finding& finding) {
+  if (!finding.value) return "no figure";
+  return fmt::format("{} ({})", format_value(*finding.value, Unit::count), name_of(finding.basis));
+}
+
+std::vector<Row> verdict_rows(const ClaimsResult& result) {
+  std::vector<Row> rows{{"", "verdict", "weakest basis", "claim"}};
+  for (const ClaimResult& claim : result.claims) {
+    rows.push_back({claim.id, name_of(claim.verdict), name_of(claim.evidence.basis()), claim.statement});
+    for (const Finding& finding : claim.findings) {
+      if (finding.verdict != Verdict::fails) continue;
+      rows.push_back({"", "", "", "  Our figures contradict this part: " + finding.says});
+    }
   }
-  return format_table(rows, "l");
+  return rows;
+}
+
+Json trend_json(const Trend& trend) {
+  Json json{{"title", trend.title},
+            {"basis", name_of(trend.basis)},
+            {"x_axis", {{"quantity", trend.x_axis.quantity}, {"unit", trend.x_axis.unit}}},
+            {"y_axis", {{"quantity", trend.y_axis.quantity}, {"unit", trend.y_axis.unit}}},
+            {"x", trend.x}};
+  for (const Trend::Line& line : trend.lines) json["lines"][line.name] = line.y;
+  return json;
+}
+
+Json claim_json(const ClaimResult& claim) {
+  const Evidence& evidence = claim.evidence;
+  Json json{{"id", claim.id},
+            {"claim", claim.statement},
+            {"verdict", name_of(claim.verdict)},
+            {"basis", name_of(evidence.basis())},
+            {"figures", Json::object()},
+            {"criteria", Json::array()},
+            {"trends", Json::array()},
+            {"commands", evidence.commands},
+            {"notes", evidence.notes},
+            {"error", text_or_null(claim.error)}};
+  for (const Figure& figure : evidence.figures) {
+    json["figures"][figure.key] = {{"value", figure.value},
+                                   {"unit", name_of(figure.unit)},
+                                   {"basis", name_of(figure.basis)},
+                                   {"label", figure.label}};
+  }
+  for (const Finding& finding : claim.findings) {
+    json["criteria"].push_back({{"says", finding.says},
+                                {"rule", finding.rule},
+                                {"value", or_null(finding.value)},
+                                {"basis", finding.value ? Json(name_of(finding.basis)) : Json()},
+                                {"verdict", name_of(finding.verdict)}});
+  }
+  for (const Trend& trend : evidence.trends) json["trends"].push_back(trend_json(trend));
+  return json;
 }
 
 }  // namespace
@@ -65,53 +164,46 @@ Basis Evidence::basis() const {
   return weakest;
 }
 
-std::string figures_text(const std::vector<Figure>& figures) {
-  std::vector<Row> rows;
-  rows.reserve(figures.size());
-  for (const Figure& figure : figures)
-    rows.push_back(
-        {figure.key, format_value(figure.value, figure.unit), name_of(figure.basis), figure.label});
-  return format_table(rows, "lrl");
-}
-
-std::string found_text(const Finding& finding) {
-  if (!finding.value) return "no figure";
-  return fmt::format("{} ({})", format_value(*finding.value, Unit::count), name_of(finding.basis));
-}
-
-std::vector<Row> verdict_rows(const ClaimsResult& result) {
-  std::vector<Row> rows{{"", "verdict", "weakest basis", "claim"}};
-  for (const ClaimResult& claim : result.claims) {
-    rows.push_back({claim.id, name_of(claim.verdict), name_of(claim.evidence.basis()), claim.statement});
-    for (const Finding& finding : claim.findings) {
-      if (finding.verdict != Verdict::fails) continue;
-      rows.push_back({"", "", "", "  Our figures contradict this part: " + finding.says});
-    }
-  }
-  return rows;
-}
-
 std::string claim_heading(const std::string& id, const std::string& statement) {
   return fmt::format("\n{}. {}\n", id, statement);
 }
 
-std::string claim_text(const ClaimResult& claim) {
-  const Evidence& evidence = claim.evidence;
-  std::string text;
-  for (const std::string& command : evidence.commands) text += fmt::format("  $ {}\n", command);
-  if (!evidence.figures.empty()) text += "\n" + figures_text(evidence.figures);
-  for (const Trend& trend : evidence.trends) text += trend_text(trend);
-  text += "\n" + findings_text(claim.findings);
-  for (const std::string& note : evidence.notes) text += fmt::format("  {}\n", note);
-  if (!claim.error.empty()) text += fmt::format("  The experiment failed: {}\n", claim.error);
-  return text + fmt::format("  Verdict: {} ({})\n", name_of(claim.verdict), name_of(evidence.basis()));
+Document describe(const ClaimResult& claim) {
+  Document document;
+  document.add(Document::Heading{fmt::format("{}. {}", claim.id, claim.statement)}, Document::Shown::on_page);
+  add_evidence(document, "claim-" + claim.id, claim.evidence);
+  std::vector<Row> rows;
+  for (const Finding& finding : claim.findings) {
+    rows.push_back({name_of(finding.verdict), finding.says});
+    rows.push_back({"", fmt::format("  wanted {}, and found {}", finding.rule, found_text(finding))});
+  }
+  document.table(std::move(rows), "l", 0);
+  for (const std::string& note : claim.evidence.notes) document.note("  " + note);
+  if (!claim.error.empty()) document.note("  The experiment failed: " + claim.error);
+  document.note(fmt::format("  Verdict: {} ({})", name_of(claim.verdict), name_of(claim.evidence.basis())));
+  return document;
 }
 
-std::string verdicts_text(const ClaimsResult& result) {
-  std::string text = "\nVerdicts\n" + format_table(verdict_rows(result), "l");
-  for (const std::string& note : result.notes) text += note + "\n";
-  return text + fmt::format("It took {}. The commands ran in {}, which also has report.html.\n",
-                            format_duration(result.seconds), result.folder);
+Document describe(const ClaimsResult& result) {
+  Document document{"What buying guides say, put to the test"};
+  document.add(Document::Facts{{Row{"measured on", result.device}}}, Document::Shown::on_page);
+  document.heading("Verdicts");
+  document.table(verdict_rows(result), "l");
+  for (const std::string& note : result.notes) document.note(note);
+  document.note(fmt::format("It took {}. The commands ran in {}, which also has report.html.",
+                            format_duration(result.seconds), result.folder));
+  for (const ClaimResult& claim : result.claims) document.append(describe(claim), Document::Shown::on_page);
+  return document;
+}
+
+std::string claims_json(const ClaimsResult& result) {
+  Basis weakest = Basis::measured;
+  for (const ClaimResult& claim : result.claims) weakest = std::max(weakest, claim.evidence.basis());
+  Json json{{"schema", json_schema},   {"basis", name_of(weakest)}, {"backend", result.backend},
+            {"device", result.device}, {"quick", result.quick},     {"seconds", result.seconds},
+            {"out", result.folder},    {"notes", result.notes}};
+  for (const ClaimResult& claim : result.claims) json["claims"].push_back(claim_json(claim));
+  return dump(json);
 }
 
 }  // namespace dpdemo::claims

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "report/table.h"
+#include "report/document.h"
 
 // What `dpdemo claims` found.
 namespace dpdemo::claims {
@@ -84,15 +80,10 @@ struct ClaimsResult {
   std::string folder;
 };
 
-std::string figures_text(const std::vector<Figure>& figures);
-std::string found_text(const Finding& finding);  // "0.93 (measured)"
-// A row of headings, one for each claim, and one more for each criterion that fails.
-std::vector<Row> verdict_rows(const ClaimsResult& result);
-
+// A terminal gets the heading before the claim is tested, and the rest afterwards.
 std::string claim_heading(const std::string& id, const std::string& statement);
-// What follows the heading, once the claim has been tested.
-std::string claim_text(const ClaimResult& claim);
-std::string verdicts_text(const ClaimsResult& result);
+Document describe(const ClaimResult& claim);
+Document describe(const ClaimsResult& result);
 std::string claims_json(const ClaimsResult& result);
 
 }  // namespace dpdemo::claims

@@ -3,23 +3,20 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "core/text.h"
 #include "core/units.h"
-#include "report/table.h"
+#include "report/json_parts.h"
 
 namespace dpdemo {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 const char* name_of(Verdict verdict) {
   if (verdict == Verdict::skipped) return "skipped";
   return verdict == Verdict::passed ? "passed" : "failed";
 }
 
-std::string describe(const Inventory::Device& device) {
+std::string device_text(const Inventory::Device& device) {
   if (device.compute_capability == 0)
     return fmt::format("{}, {} of RAM free (measured)", device.name, format_bytes(device.free_bytes));
   const std::string free =
@@ -36,11 +33,6 @@ std::string indented(const std::string& lines) {
   return text;
 }
 
-template <class T>
-Json when(bool known, const T& value) {
-  return known ? Json(value) : Json();
-}
-
 }  // namespace
 
 int Diagnosis::count(Verdict verdict) const {
@@ -48,19 +40,23 @@ int Diagnosis::count(Verdict verdict) const {
       std::ranges::count(checks, verdict, [](const Check& check) { return check.finding.verdict; }));
 }
 
-std::string inventory_text(const Inventory& inventory) {
+Document describe(const Inventory& inventory) {
   std::vector<Row> rows;
   if (!inventory.versions.empty()) rows.push_back({"versions", inventory.versions});
   for (const Inventory::Device& device : inventory.devices)
     rows.push_back(
-        {fmt::format("{} {}", inventory.cuda ? "card" : "device", device.index), describe(device)});
+        {fmt::format("{} {}", inventory.cuda ? "card" : "device", device.index), device_text(device)});
   for (const Inventory::Pair& pair : inventory.pairs) {
     rows.push_back({fmt::format("cards {} and {}", pair.first, pair.second),
                     pair.description + (pair.peer_access ? ", with peer access"
                                                          : ", with no peer access: NCCL uses host memory")});
   }
   for (const std::string& note : inventory.notes) rows.push_back({"note", note});
-  return "This machine\n" + format_table(rows, "l") + "\nChecks\n";
+  Document document{"This machine"};
+  document.note(document.title);
+  document.facts(std::move(rows));
+  document.note("Checks");
+  return document;
 }
 
 std::string check_text(const Diagnosis::Check& check) {
@@ -75,19 +71,21 @@ std::string check_text(const Diagnosis::Check& check) {
   return fmt::format("  {:9}{}: {}{}\n", name_of(finding.verdict), check.name, finding.detail, speed);
 }
 
-std::string conclusion_text(const Diagnosis& diagnosis) {
-  return fmt::format("\n{} passed, {} failed, {} skipped\n", diagnosis.count(Verdict::passed),
-                     diagnosis.count(Verdict::failed), diagnosis.count(Verdict::skipped));
+Document describe(const Diagnosis& diagnosis) {
+  Document document;
+  document.note(fmt::format("\n{} passed, {} failed, {} skipped", diagnosis.count(Verdict::passed),
+                            diagnosis.count(Verdict::failed), diagnosis.count(Verdict::skipped)));
+  return document;
 }
 
 std::string diagnosis_json(const Diagnosis& diagnosis) {
   const Inventory& inventory = diagnosis.inventory;
-  Json json{{"schema", 1},
+  Json json{{"schema", json_schema},
             {"basis", "measured"},
             {"healthy", diagnosis.count(Verdict::failed) == 0},
             {"backend", inventory.cuda ? "cuda" : "cpu"},
             {"emulated", inventory.emulated},
-            {"versions", when(!inventory.versions.empty(), inventory.versions)},
+            {"versions", text_or_null(inventory.versions)},
             {"notes", inventory.notes},
             {"devices", Json::array()},
             {"links", Json::array()},
@@ -108,12 +106,10 @@ std::string diagnosis_json(const Diagnosis& diagnosis) {
     json["checks"].push_back({{"name", name},
                               {"verdict", name_of(finding.verdict)},
                               {"detail", finding.detail},
-                              {"advice", when(!finding.advice.empty(), finding.advice)},
-                              {"bytes_per_second", when(finding.bytes_per_second.has_value(),
-                                                        finding.bytes_per_second.value_or(0))}});
+                              {"advice", text_or_null(finding.advice)},
+                              {"bytes_per_second", or_null(finding.bytes_per_second)}});
   }
-  // A library's message need not be valid UTF-8.
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump(json);
 }
 
 }  // namespace dpdemo

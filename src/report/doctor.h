@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
+
+#include "report/document.h"
 
 // What `dpdemo doctor` found, and how it is shown.
 namespace dpdemo {
@@ -54,10 +53,10 @@ struct Diagnosis {
   int count(Verdict verdict) const;
 };
 
-// The text comes in three parts, as each is printed as soon as it is known.
-std::string inventory_text(const Inventory& inventory);
+// The inventory, each check and the conclusion are printed as soon as they are known.
+Document describe(const Inventory& inventory);
 std::string check_text(const Diagnosis::Check& check);
-std::string conclusion_text(const Diagnosis& diagnosis);
+Document describe(const Diagnosis& diagnosis);
 
 std::string diagnosis_json(const Diagnosis& diagnosis);
 

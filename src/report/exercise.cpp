@@ -3,22 +3,22 @@
 #include <fmt/format.h>
 
 #include "report/json_parts.h"
-#include "report/table.h"
-#include "report/text.h"
 
 namespace dpdemo {
 
-std::string exercise_text(const ExerciseResult& result) {
+Document describe(const ExerciseResult& result) {
+  Document document = describe(result.overview);
+  document.title = "Exercise";
   std::vector<Row> rows{{"goal", "wanted", "yours"}};
-  rows.reserve(1 + result.goals.size());
-  std::string hints;
-  for (const Goal& goal : result.goals) {
+  for (const Goal& goal : result.goals)
     rows.push_back({goal.name, goal.wanted, fmt::format("{} ({})", goal.found, goal.basis),
                     goal.met ? "met" : "missed"});
-    if (!goal.met) hints += fmt::format("Hint on {}: {}\n", goal.name, goal.hint);
+  document.table(std::move(rows), "l");
+  document.note(result.passed() ? "PASS" : "FAIL");
+  for (const Goal& goal : result.goals) {
+    if (!goal.met) document.note(fmt::format("Hint on {}: {}", goal.name, goal.hint));
   }
-  return fmt::format("{}\n{}\n{}\n{}", header_text(result.overview), format_table(rows, "l"),
-                     result.passed() ? "PASS" : "FAIL", hints);
+  return document;
 }
 
 std::string exercise_json(const ExerciseResult& result) {

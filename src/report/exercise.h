@@ -1,10 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <string>
-#include <vector>
 
-#include "report/results.h"
+#include "report/overview.h"
 
 namespace dpdemo {
 
@@ -25,7 +23,7 @@ struct ExerciseResult {
   bool passed() const { return std::ranges::all_of(goals, &Goal::met); }
 };
 
-std::string exercise_text(const ExerciseResult& result);
+Document describe(const ExerciseResult& result);
 std::string exercise_json(const ExerciseResult& result);
 
 }  // namespace dpdemo

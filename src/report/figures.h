@@ -1,10 +1,10 @@
 #pragma once
 
-#include "report/page.h"
-#include "report/results.h"
+#include "report/overview.h"
+#include "report/profile.h"
 #include "report/trace.h"
 
-// The figures that several reports have.
+// The charts that several results have.
 namespace dpdemo {
 
 inline constexpr size_t most_drawn_devices = 8;
@@ -18,6 +18,13 @@ chart::Axis loss_axis(const Overview& overview);
 struct Curve {
   std::string name;
   std::vector<chart::Point> points;
+};
+
+struct MemoryPoint {
+  int64_t size = 0;           // of the batch, or of the micro-batch
+  int64_t planned_bytes = 0;  // on the fullest device
+  int64_t capacity_bytes = 0;
+  std::vector<NamedBytes> bytes;
 };
 
 struct MemoryCurve {
@@ -35,11 +42,15 @@ struct RooflineView {
   std::vector<OperatorProfile> instructions;
 };
 
+struct StepViews {
+  std::optional<StepTrace> trace;
+  std::optional<RooflineView> roofline;
+};
+
 // What a chart of training says of itself. Emulation gives real values, though no real times.
 std::string training_basis(bool emulated);
-
-// The model, the data, the devices and the batch.
-std::vector<Row> overview_facts(const Overview& overview);
+// For one of several configurations that are compared.
+chart::Figure for_flags(chart::Figure figure, const std::string& flags);
 
 // Adds a device's bar to a chart of memory by kind.
 void add_memory_bar(chart::Bars& bars, std::string name, const DeviceSummary& device);
@@ -49,5 +60,10 @@ chart::Figure timeline_figure(const StepTrace& trace);
 chart::Figure roofline_figure(const RooflineView& view);
 // Each series has speedups by the number of devices.
 chart::Figure speedup_figure(std::vector<chart::Series> series, std::string basis);
+
+// The timeline, the speedup and the roofline, as far as they are known.
+void add_speed_figures(Document& document, const Overview& overview, const Speedup& speedup,
+                       const StepViews& step, const char* basis);
+void add_memory_figures(Document& document, const Overview& overview, const MemoryCurve& curve);
 
 }  // namespace dpdemo

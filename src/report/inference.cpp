@@ -3,57 +3,48 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "core/units.h"
-#include "report/table.h"
+#include "report/json_parts.h"
 
 namespace dpdemo {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-// The most classes for a whole confusion matrix, on a terminal and in JSON.
-constexpr int most_shown_classes = 20;
+// The most classes for a whole confusion matrix, in a table and in JSON.
+constexpr int most_tabled_classes = 20;
 constexpr int most_listed_classes = 1000;
 
-double share(int64_t part, int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); }
-std::string percent(double value) { return fmt::format("{:.1f}%", 100 * value); }
+double fraction(int64_t part, int64_t whole) {
+  return static_cast<double>(part) / static_cast<double>(whole);
+}
 
-std::string overview_text(const InferenceOverview& overview, std::vector<Row> more) {
-  more.insert(
-      more.begin(),
+Document describe_inference(const char* title, const InferenceOverview& overview, std::vector<Row> facts) {
+  facts.insert(
+      facts.begin(),
       {{"model", fmt::format("{} from {}, in {}", overview.model, overview.folder, overview.precision)},
        {"device", overview.device}});
-  if (const std::optional<double> speed = overview.images_per_second) {
-    more.push_back(
-        {"speed", (*speed < 100 ? fmt::format("{:.3g}", *speed) : format_count(std::llround(*speed))) +
-                      " images/s (measured)"});
-  }
-  std::string text = format_table(more, "l");
-  for (const std::string& note : overview.notes) text += note + "\n";
-  return text;
+  if (overview.images_per_second)
+    facts.push_back({"speed", format_figure(*overview.images_per_second) + " images/s (measured)"});
+  Document document{title};
+  document.facts(std::move(facts));
+  for (const std::string& note : overview.notes) document.note(note);
+  return document;
 }
 
 std::string answer_json(const InferenceOverview& overview, const Json& more) {
-  Json json{{"schema", 1},
-            {"basis", "measured"},
-            {"backend", overview.backend},
-            {"emulated", overview.emulated},
-            {"device", overview.device},
-            {"model", overview.model},
-            {"precision", overview.precision},
-            {"images_per_second", overview.images_per_second ? Json(*overview.images_per_second) : Json()}};
+  Json json{{"schema", json_schema},           {"basis", "measured"},
+            {"backend", overview.backend},     {"emulated", overview.emulated},
+            {"device", overview.device},       {"model", overview.model},
+            {"precision", overview.precision}, {"images_per_second", or_null(overview.images_per_second)}};
   json.update(more);
   json["notes"] = overview.notes;
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";  // file names need not be UTF-8
+  return dump(json);
 }
 
 // 0.7, and not the 0.699999988 that it is as a float.
 double tidy(float value) { return std::stod(fmt::format("{}", value)); }
 
-std::string matrix_text(const AccuracyResult& result) {
+void add_matrix(Document& document, const AccuracyResult& result) {
   const auto classes = static_cast<int>(result.classes.size());
   std::vector<Row> rows{{""}};
   for (int actual = 0; actual < classes; ++actual) {
@@ -66,24 +57,26 @@ std::string matrix_text(const AccuracyResult& result) {
       row.push_back(std::to_string(result.count(actual, predicted)));
     }
     if (images == 0) continue;
-    row.push_back(percent(share(result.count(actual, actual), images)));
+    row.push_back(percent(fraction(result.count(actual, actual), images)));
     rows.push_back(std::move(row));
   }
   rows[0].emplace_back("right");
-  return "\nTrue classes in rows, and predicted ones in columns:\n" + format_table(rows, "lr");
+  document.heading("True classes in rows, and predicted ones in columns:");
+  document.table(std::move(rows), "lr");
 }
 
-std::string mistakes_text(const AccuracyResult& result) {
+void add_mistakes(Document& document, const AccuracyResult& result) {
   std::vector<std::pair<std::pair<int, int>, int64_t>> cells(result.confusion.begin(),
                                                              result.confusion.end());
   std::erase_if(cells, [](const auto& cell) { return cell.first.first == cell.first.second; });
-  if (cells.empty()) return "";
+  if (cells.empty()) return;
   std::ranges::stable_sort(cells, std::greater{}, [](const auto& cell) { return cell.second; });
   cells.resize(std::min<size_t>(cells.size(), 10));
   std::vector<Row> rows{{"true class", "taken for", "images"}};
   for (const auto& [pair, images] : cells)
     rows.push_back({result.classes[pair.first], result.classes[pair.second], format_count(images)});
-  return "\nThe most frequent mistakes:\n" + format_table(rows, "llr");
+  document.heading("The most frequent mistakes:");
+  document.table(std::move(rows), "llr");
 }
 
 }  // namespace
@@ -99,12 +92,15 @@ int64_t AccuracyResult::correct() const {
   return sum;
 }
 
-std::string accuracy_text(const AccuracyResult& result) {
+Document describe(const AccuracyResult& result) {
   const std::string accuracy =
-      fmt::format("{:.2f}% (measured): {} of {} images", 100 * share(result.correct(), result.evaluated),
+      fmt::format("{:.2f}% (measured): {} of {} images", 100 * fraction(result.correct(), result.evaluated),
                   format_count(result.correct()), format_count(result.evaluated));
-  return overview_text(result.overview, {{"data", result.data}, {"accuracy", accuracy}}) +
-         (std::ssize(result.classes) <= most_shown_classes ? matrix_text(result) : mistakes_text(result));
+  Document document =
+      describe_inference("Accuracy", result.overview, {{"data", result.data}, {"accuracy", accuracy}});
+  std::ssize(result.classes) <= most_tabled_classes ? add_matrix(document, result)
+                                                    : add_mistakes(document, result);
+  return document;
 }
 
 std::string accuracy_json(const AccuracyResult& result) {
@@ -115,40 +111,41 @@ std::string accuracy_json(const AccuracyResult& result) {
     matrix = rows;
   }
   return answer_json(result.overview, {{"data", result.data},
-                                       {"accuracy", share(result.correct(), result.evaluated)},
+                                       {"accuracy", fraction(result.correct(), result.evaluated)},
                                        {"evaluated", result.evaluated},
                                        {"classes", result.classes},
                                        {"confusion", matrix}});
 }
 
-std::string distance_text(const DistanceResult& result) {
-  std::string text = overview_text(
-      result.overview,
+Document describe(const DistanceResult& result) {
+  Document document = describe_inference(
+      "Feature distance", result.overview,
       {{"data", result.data},
        {"judge", fmt::format("{}, with {} features", result.judge, format_count(result.features))},
        {"images", fmt::format("{} in each set, with truncation {}", format_count(result.evaluated),
                               result.truncation)}});
-  text += "\nFeature distance from real images (measured; lower is better):\n";
-  text += format_table({{"the generator", fmt::format("{:.3f}", result.trained)},
-                        {"the generator before training", fmt::format("{:.3f}", result.untrained)},
-                        {"other real images (the floor)", fmt::format("{:.3f}", result.floor)}},
-                       "lr");
-  text +=
+  document.heading("Feature distance from real images (measured; lower is better):");
+  document.table({{"the generator", fmt::format("{:.3f}", result.trained)},
+                  {"the generator before training", fmt::format("{:.3f}", result.untrained)},
+                  {"other real images (the floor)", fmt::format("{:.3f}", result.floor)}},
+                 "lr", 0);
+  document.note(
       "This is a Fréchet distance, but not FID. Figures compare only with the same judge and number of "
-      "images.\n";
+      "images.");
 
   const auto seen = [](const std::vector<int64_t>& counts) {
     return std::ssize(counts) - std::ranges::count(counts, 0);
   };
-  text += fmt::format("\nOf its {} classes, the judge sees {} in generated images and {} in real ones.\n",
-                      result.classes.size(), seen(result.generated_counts), seen(result.real_counts));
-  if (std::ssize(result.classes) > most_shown_classes) return text;
+  document.note(fmt::format("Of its {} classes, the judge sees {} in generated images and {} in real ones.",
+                            result.classes.size(), seen(result.generated_counts), seen(result.real_counts)));
+  if (std::ssize(result.classes) > most_tabled_classes) return document;
   std::vector<Row> rows{{"class", "generated", "real"}};
   for (size_t label = 0; label < result.classes.size(); ++label) {
     rows.push_back({result.classes[label], format_count(result.generated_counts[label]),
                     format_count(result.real_counts[label])});
   }
-  return text + format_table(rows, "lr");
+  document.table(std::move(rows), "lr");
+  return document;
 }
 
 std::string distance_json(const DistanceResult& result) {
@@ -165,10 +162,11 @@ std::string distance_json(const DistanceResult& result) {
                                        {"real_per_class", result.real_counts}});
 }
 
-std::string predict_text(const PredictResult& result) {
+Document describe(const PredictResult& result) {
   std::vector<Row> written;
   if (!result.features_file.empty()) written.push_back({"features", result.features_file});
   if (!result.logits_file.empty()) written.push_back({"logits", result.logits_file});
+  Document document = describe_inference("Predictions", result.overview, std::move(written));
   std::vector<Row> rows;
   for (const PredictResult::Prediction& prediction : result.predictions) {
     Row& row = rows.emplace_back(Row{prediction.file});
@@ -176,7 +174,8 @@ std::string predict_text(const PredictResult& result) {
       row.push_back(fmt::format("{:>6} {}", percent(guess.probability), guess.name));
   }
   for (const std::string& file : result.skipped) rows.push_back({file, "cannot be read"});
-  return overview_text(result.overview, written) + "\n" + format_table(rows, "l");
+  document.table(std::move(rows), "l", 0);
+  return document;
 }
 
 std::string predict_json(const PredictResult& result) {
@@ -193,10 +192,10 @@ std::string predict_json(const PredictResult& result) {
   return answer_json(result.overview, json);
 }
 
-std::string generate_text(const GenerateResult& result) {
+Document describe(const GenerateResult& result) {
   const int64_t count = std::ssize(result.seeds);
-  return overview_text(
-      result.overview,
+  return describe_inference(
+      "Generated pictures", result.overview,
       {{"pictures",
         fmt::format("{} in {}, with truncation {}", format_count(count), result.folder, result.truncation)},
        {"grid",

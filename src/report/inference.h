@@ -2,11 +2,10 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
-#include <string>
-#include <vector>
 
-// What eval, predict and generate find, as text and as JSON.
+#include "report/document.h"
+
+// What eval, predict and generate find.
 namespace dpdemo {
 
 struct InferenceOverview {
@@ -25,8 +24,7 @@ struct AccuracyResult {
   std::string data;
   std::vector<std::string> classes;
   int64_t evaluated = 0;
-  std::map<std::pair<int, int>, int64_t>
-      confusion;  // images by true and predicted class, where there are any
+  std::map<std::pair<int, int>, int64_t> confusion;  // images by true and predicted class, if any
 
   int64_t count(int actual, int predicted) const;
   int64_t correct() const;
@@ -77,12 +75,11 @@ struct GenerateResult {
   int64_t in_grid = 0;  // the first so many
 };
 
-std::string accuracy_text(const AccuracyResult& result);
-std::string distance_text(const DistanceResult& result);
-std::string predict_text(const PredictResult& result);
-std::string generate_text(const GenerateResult& result);
+Document describe(const AccuracyResult& result);
+Document describe(const DistanceResult& result);
+Document describe(const PredictResult& result);
+Document describe(const GenerateResult& result);
 
-// Scripts rely on these keys: add to them, and never rename or remove one.
 std::string accuracy_json(const AccuracyResult& result);
 std::string distance_json(const DistanceResult& result);
 std::string predict_json(const PredictResult& result);

@@ -1,11 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
-#include <string>
-#include <vector>
 
-#include "report/ceilings.h"
+#include "report/bench.h"
 
 // Where a step's time goes. All figures are per step. Under emulation, every time is 0.
 namespace dpdemo {
@@ -54,6 +51,6 @@ struct Profile {
   }
 };
 
-std::string profile_text(const Profile& profile);
+Document describe(const Profile& profile);
 
 }  // namespace dpdemo

@@ -15,12 +15,13 @@ constexpr std::array activity_names{"forward", "backward", "update", "link", "in
 int64_t nanoseconds(double seconds) { return std::llround(seconds * 1e9); }
 double microseconds(int64_t time) { return static_cast<double>(time) / 1000; }
 
-std::string line(const Json& event) {
+std::string event_line(const Json& event) {
   return event.dump(-1, ' ', false, Json::error_handler_t::replace) + ",\n";
 }
 
 std::string naming(const char* what, int process, int thread, const std::string& name) {
-  return line({{"name", what}, {"ph", "M"}, {"pid", process}, {"tid", thread}, {"args", {{"name", name}}}});
+  return event_line(
+      {{"name", what}, {"ph", "M"}, {"pid", process}, {"tid", thread}, {"args", {{"name", name}}}});
 }
 
 std::string stream_events(const char* stream, const std::vector<TracedWork>& all, int process, int thread) {
@@ -28,15 +29,15 @@ std::string stream_events(const char* stream, const std::vector<TracedWork>& all
   for (const TracedWork& work : all) {
     Json details = Json::object();
     if (!work.layer.empty()) details["layer"] = work.layer;
-    if (work.micro_batch > 0) details["micro_batch"] = work.micro_batch;
-    text += line({{"name", work.name},
-                  {"cat", activity_names.at(static_cast<size_t>(work.activity))},
-                  {"ph", "X"},
-                  {"pid", process},
-                  {"tid", thread},
-                  {"ts", microseconds(nanoseconds(work.start))},
-                  {"dur", microseconds(nanoseconds(work.end) - nanoseconds(work.start))},
-                  {"args", details}});
+    if (work.micro_batch) details["micro_batch"] = *work.micro_batch;
+    text += event_line({{"name", work.name},
+                        {"cat", activity_names.at(static_cast<size_t>(work.activity))},
+                        {"ph", "X"},
+                        {"pid", process},
+                        {"tid", thread},
+                        {"ts", microseconds(nanoseconds(work.start))},
+                        {"dur", microseconds(nanoseconds(work.end) - nanoseconds(work.start))},
+                        {"args", details}});
   }
   return text;
 }
@@ -46,11 +47,11 @@ std::string memory_events(const std::vector<TracedWork>& all, int process) {
   for (int64_t shown = -1; const TracedWork& work : all) {
     if (work.live_bytes == shown) continue;
     shown = work.live_bytes;
-    text += line({{"name", "memory in use (planned)"},
-                  {"ph", "C"},
-                  {"pid", process},
-                  {"ts", microseconds(nanoseconds(work.start))},
-                  {"args", {{"bytes", shown}}}});
+    text += event_line({{"name", "memory in use (planned)"},
+                        {"ph", "C"},
+                        {"pid", process},
+                        {"ts", microseconds(nanoseconds(work.start))},
+                        {"args", {{"bytes", shown}}}});
   }
   return text;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,8 +14,8 @@ struct TracedWork {
   std::string name;   // "conv"
   std::string layer;  // empty outside the network
   Activity activity = Activity::update;
-  int64_t micro_batch = 0;  // counted from 1 in a pipeline, and otherwise 0
-  double start = 0;         // seconds from the step's start
+  std::optional<int64_t> micro_batch;  // in a pipeline; counted from 0, as in a schedule file
+  double start = 0;                    // seconds from the step's start
   double end = 0;
   int64_t live_bytes = 0;  // planned
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "report/charts/ruler.h"
-#include "report/page.h"
+#include "report/html.h"
 #include "tests/support/program.h"
 
 namespace dpdemo::chart {
@@ -111,19 +111,22 @@ TEST(Text, StaysWellFormed) {
 TEST(Page, TakesEveryStringAsText) {
   const std::string name = "<b>&\"";
   const Axis axis{name, name};
-  const Section section{
-      name,
-      {{"plot", name, name, Plot{axis, axis, {{name, {{1, 1}}}}, {{name, 1}}, {{name, 1}}}, name},
-       {"bars", name, name, Bars{axis, {name}, {{name, {1}, name}}, {{name, 1}}}},
-       {"timeline", name, name, Timeline{{name}, {{name, {{name, {{0, 1, 0, name}}}}}}}}},
-      {{"Many hands", name}},
-      {name},
-      {{name}, {name}},
-      name};
-  const std::string html = to_html({name, {{name, name}}, {section}});
+  Document document{name};
+  document.heading(name);
+  document.figure({"plot", name, name, Plot{axis, axis, {{name, {{1, 1}}}}, {{name, 1}}, {{name, 1}}}, name});
+  document.figure({"bars", name, name, Bars{axis, {name}, {{name, {1}, name}}, {{name, 1}}}});
+  document.figure({"timeline", name, name, Timeline{{name}, {{name, {{name, {{0, 1, 0, name}}}}}}}});
+  document.add(PageImage{"Many hands", name});
+  document.add(ClassSamples{name, {"Man"}});
+  document.add(Document::Listing{name});
+  document.note(name);
+  document.facts({Row{name, name}});
+  document.table({Row{name}, Row{name}}, "r");
+  const std::string html = to_html(document);
   EXPECT_THAT(html, Not(HasSubstr("<b>")));
   EXPECT_GT(count(html, "&lt;b&gt;&amp;&quot;"), 30);
   EXPECT_THAT(html, HasSubstr("data:image/png;base64,TWFueSBoYW5kcw==\""));
+  EXPECT_THAT(html, HasSubstr("data:image/png;base64,TWFu\""));
 }
 
 TEST(Page, ReplacesAnEarlierReportsChartsAndNoOtherFile) {
@@ -131,10 +134,10 @@ TEST(Page, ReplacesAnEarlierReportsChartsAndNoOtherFile) {
   const auto has = [&](const char* name) { return std::filesystem::exists(scratch.path() / name); };
   const Figure figure{"speed", "Speed", "measured", Bars{time_axis, {}, {{"bar", {1}}}}};
   scratch.write("mine.svg", "");
-  write_report(scratch.path(), {"Title", {}, {{"Section", {figure, figure}}}});
+  write_report(scratch.path(), {"Title", {{figure}, {figure}}});
   EXPECT_EQ(test::read_file(scratch.path() / "speed-2.svg"), to_svg(figure));
 
-  write_report(scratch.path(), {"Title", {}, {{"Section", {figure}}}});
+  write_report(scratch.path(), {"Title", {{figure}}});
   EXPECT_TRUE(has("speed.svg") && has("mine.svg"));
   EXPECT_FALSE(has("speed-2.svg"));
 }

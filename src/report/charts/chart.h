@@ -23,6 +23,8 @@ struct Axis {
 struct Point {
   double x = 0;
   double y = 0;
+
+  bool operator==(const Point&) const = default;
 };
 
 // Colours are numbers in the palette. A series without one gets that of its place in the list.

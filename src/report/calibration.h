@@ -1,17 +1,9 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include "report/document.h"
 
-#include "report/results.h"
-
-// Estimates of speed, and how they compare with published runs.
+// How estimates of speed compare with published runs.
 namespace dpdemo {
-
-// For `plan`.
-std::string estimate_text(const SpeedEstimate& estimate, bool fits);
-// What every estimate for a listed card rests on.
-std::string caveat_text(const EstimateError& error);
 
 struct PublishedFit {
   struct Constant {
@@ -40,7 +32,7 @@ struct PublishedFit {
 std::vector<double> errors_of(const std::vector<PublishedFit::Run>& runs);
 double median(std::vector<double> values);
 
-std::string calibration_text(const PublishedFit& calibration);
+Document describe(const PublishedFit& calibration);
 std::string calibration_json(const PublishedFit& calibration);
 
 }  // namespace dpdemo

@@ -1,23 +1,15 @@
-#include "report/ceilings.h"
+#include "report/bench.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
-
 #include "core/units.h"
-#include "report/table.h"
+#include "report/json_parts.h"
 
 namespace dpdemo {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-std::string three_digits(double value) {
-  return fmt::format("{:.{}f}", value, value < 9.995 ? 2 : (value < 99.95 ? 1 : 0));
-}
-
-std::string device_text(const DeviceCeilings& device, size_t index, const char* basis) {
+std::vector<Row> rate_rows(const DeviceCeilings& device) {
   std::vector<Row> rows;
   rows.reserve(4 * device.matrix.size());
   const std::string layer = fmt::format("{}, forward and backward", fmt::join(device.layer_shape, " x "));
@@ -37,21 +29,22 @@ std::string device_text(const DeviceCeilings& device, size_t index, const char* 
   rows.push_back({"host to device", format_rate(device.to_device_bytes_per_second, "B/s"), size});
   rows.push_back({"device to host", format_rate(device.to_host_bytes_per_second, "B/s"), size});
   rows.push_back({"one tiny operator", format_time(device.operator_seconds)});
-  return fmt::format("Device {}: {} ({})\n{}", index, device.name, basis, format_table(rows, "lrl"));
+  return rows;
 }
 
-std::string link_text(const LinkCeilings& link, const char* basis) {
+void add_link(Document& document, const LinkCeilings& link, const char* basis) {
+  document.heading(
+      fmt::format("All-reduce of fp32 between {} devices, {} ({})", link.devices, link.route, basis));
   std::vector<Row> rows{{"size", "time", "size / time", "bus bandwidth"}};
   for (const AllReduceTime& time : link.all_reduce) {
     rows.push_back({format_bytes(time.bytes), format_time(time.seconds),
                     format_rate(LinkCeilings::algorithm_bandwidth(time), "B/s"),
                     format_rate(link.bus_bandwidth(time), "B/s")});
   }
-  return fmt::format(
-      "All-reduce of fp32 between {} devices, {} ({})\n{}"
-      "Bus bandwidth is size / time x 2 (n - 1) / n for n devices: what each one sends per second.\n{}",
-      link.devices, link.route, basis, format_table(rows, "r"),
-      link.cut_short.empty() ? "" : fmt::format("Larger sizes were left out: {}.\n", link.cut_short));
+  document.table(std::move(rows), "r");
+  document.note(
+      "Bus bandwidth is size / time x 2 (n - 1) / n for n devices: what each one sends per second.");
+  if (!link.cut_short.empty()) document.note(fmt::format("Larger sizes were left out: {}.", link.cut_short));
 }
 
 Json if_timed(double value) { return value > 0 ? Json(value) : Json(); }
@@ -83,34 +76,21 @@ Json device_json(const DeviceCeilings& device) {
 
 }  // namespace
 
-std::string format_rate(double rate, const char* unit) {
-  if (!(rate > 0)) return "-";
-  if (rate < 999.5) return fmt::format("{:.0f} {}", rate, unit);
-  const char* prefix = "kMGTP";
-  rate /= 1000;
-  for (; rate >= 999.5 && prefix[1] != '\0'; ++prefix) rate /= 1000;
-  return fmt::format("{} {}{}", three_digits(rate), *prefix, unit);
-}
-
-std::string format_time(double seconds) {
-  if (!(seconds > 0)) return "-";
-  if (seconds < 999.5e-6) return three_digits(seconds * 1e6) + " us";
-  return seconds < 0.9995 ? three_digits(seconds * 1e3) + " ms" : three_digits(seconds) + " s";
-}
-
-std::string bench_text(const BenchResult& result) {
+Document describe(const BenchResult& result) {
   const char* basis = result.emulated ? "emulated, so not timed" : "measured: the fastest of several rounds";
-  std::string text;
-  for (size_t index = 0; index < result.devices.size(); ++index)
-    text += device_text(result.devices[index], index, basis);
-  if (result.devices.size() > 1) text += "The devices all worked at once.\n";
-  if (result.link.devices > 0) text += link_text(result.link, basis);
-  if (result.shared) text += "The devices share hardware, and so take turns on it.\n";
-  return text;
+  Document document{"Ceilings"};
+  for (size_t index = 0; const DeviceCeilings& device : result.devices) {
+    document.heading(fmt::format("Device {}: {} ({})", index++, device.name, basis));
+    document.table(rate_rows(device), "lrl", 0);
+  }
+  if (result.devices.size() > 1) document.note("The devices all worked at once.");
+  if (result.link.devices > 0) add_link(document, result.link, basis);
+  if (result.shared) document.note("The devices share hardware, and so take turns on it.");
+  return document;
 }
 
 std::string bench_json(const BenchResult& result) {
-  Json json{{"schema", 1},
+  Json json{{"schema", json_schema},
             {"basis", "measured"},
             {"backend", result.backend},
             {"emulated", result.emulated},
@@ -128,7 +108,7 @@ std::string bench_json(const BenchResult& result) {
     }
     if (!link.cut_short.empty()) json["cut_short"] = link.cut_short;
   }
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return dump(json);
 }
 
 }  // namespace dpdemo

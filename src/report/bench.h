@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <vector>
+
+#include "report/document.h"
 
 // The most that a device or a link was seen to do. A figure of 0 was not timed: the device is emulated.
 namespace dpdemo {
@@ -58,12 +58,7 @@ struct BenchResult {
   LinkCeilings link;                    // for `bench link`
 };
 
-std::string bench_text(const BenchResult& result);
+Document describe(const BenchResult& result);
 std::string bench_json(const BenchResult& result);
-
-// "31.2 GB/s" from 31.2e9 and "B/s", or "-" for a rate that was not timed.
-std::string format_rate(double rate, const char* unit);
-// "12.5 us", "3.20 ms" or "1.10 s", or "-" likewise.
-std::string format_time(double seconds);
 
 }  // namespace dpdemo
