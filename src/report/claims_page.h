@@ -1,0 +1,4 @@
+#pragma once
+
+#include "report/claims.h"
+#include "report/html.h"

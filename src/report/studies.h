@@ -1,0 +1,3 @@
+#pragma once
+
+#include "report/former_names.h"
