@@ -1,1 +1,1 @@
-dpdemo_test(charts SOURCES charts_test.cpp documents_test.cpp USES dpdemo_report dpdemo_test_support)
+dpdemo_test(report USES dpdemo_report dpdemo_test_support)
