@@ -47,12 +47,12 @@ std::string to_text(const Document& document) {
     if (const auto* facts = std::get_if<Document::Facts>(&content))
       write(format_table(facts->rows, "l"), false);
     if (const auto* table = std::get_if<Document::Table>(&content))
-      write(format_table(table->rows, table->alignment), !text.empty());
+      write(format_table(table->rows, table->sides), !text.empty());
   }
   return text;
 }
 
-std::string format_table(const std::vector<Row>& rows, std::string_view alignment) {
+std::string format_table(const std::vector<Row>& rows, std::string_view sides) {
   std::vector<size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -64,7 +64,7 @@ std::string format_table(const std::vector<Row>& rows, std::string_view alignmen
     std::string line;
     for (size_t column = 0; column < row.size(); ++column) {
       const std::string gap(widths[column] - columns_of(row[column]), ' ');
-      const bool left = alignment[std::min(column, alignment.size() - 1)] == 'l';
+      const bool left = sides[std::min(column, sides.size() - 1)] == 'l';
       line.append("  ").append(left ? row[column] + gap : gap + row[column]);
     }
     text.append(line, 0, line.find_last_not_of(' ') + 1).append("\n");
@@ -74,7 +74,9 @@ std::string format_table(const std::vector<Row>& rows, std::string_view alignmen
 
 std::string percent(double share) { return fmt::format("{:.1f}%", 100 * share); }
 
-std::string rate_text(double images_per_second) { return format_figure(images_per_second) + " images/s"; }
+std::string format_figure(double value) {
+  return value < 100 ? fmt::format("{:.3g}", value) : format_count(std::llround(value));
+}
 
 std::string format_rate(double rate, const char* unit) {
   if (!(rate > 0)) return "-";

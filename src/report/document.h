@@ -41,7 +41,7 @@ struct Document {
   };
   struct Table {
     std::vector<Row> rows;
-    std::string alignment;  // as for format_table
+    std::string sides;  // as for format_table
     size_t heading_rows = 1;
   };
   using Content = std::variant<Heading, Note, Listing, Facts, Table, chart::Figure, PageImage, ClassSamples>;
@@ -62,17 +62,17 @@ struct Document {
   void heading(std::string text) { add(Heading{std::move(text)}); }
   void note(std::string text) { add(Note{std::move(text)}); }
   void facts(std::vector<Row> rows) { add(Facts{std::move(rows)}); }
-  void table(std::vector<Row> rows, const char* alignment, size_t heading_rows = 1) {
-    add(Table{std::move(rows), alignment, heading_rows});
+  void table(std::vector<Row> rows, const char* sides, size_t heading_rows = 1) {
+    add(Table{std::move(rows), sides, heading_rows});
   }
   void figure(chart::Figure figure) { add(std::move(figure)); }
 };
 
 std::string to_text(const Document& document);
 
-// Lines up the rows, indented by two spaces. `alignment` has 'l' or 'r' for each column, and its last letter
+// Lines up the rows, indented by two spaces. `sides` has 'l' or 'r' for each column, and its last letter
 // serves for any further ones.
-std::string format_table(const std::vector<Row>& rows, std::string_view alignment);
+std::string format_table(const std::vector<Row>& rows, std::string_view sides);
 
 std::string percent(double share);        // "12.3%"
 std::string format_figure(double value);  // "4.14" or "1,234"

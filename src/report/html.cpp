@@ -116,7 +116,7 @@ class PageWriter {
       const char* tag = index++ < table.heading_rows ? "th" : "td";
       html += "<tr>";
       for (size_t column = 0; column < row.size(); ++column) {
-        const bool right = table.alignment[std::min(column, table.alignment.size() - 1)] == 'r';
+        const bool right = table.sides[std::min(column, table.sides.size() - 1)] == 'r';
         html += fmt::format("<{0}{1}>{2}</{0}>", tag, right ? " class=\"r\"" : "", escaped(row[column]));
       }
       html += "</tr>\n";
