@@ -34,7 +34,7 @@ Hardware cpu_devices(const Settings& settings, Machine& machine, int64_t staging
   bool native_bf16 = true;
   const int count = settings.layout.devices();
   for (int rank = 0; rank < count; ++rank) {
-    const Seat& seat = machine.seat(rank);
+    const DeviceSeat& seat = machine.seat(rank);
     ++ranks_on[seat.machine];
     ++pools[{seat.machine, seat.host.cpus}].ranks;
     native_bf16 = native_bf16 && seat.native_bf16;
@@ -48,7 +48,7 @@ Hardware cpu_devices(const Settings& settings, Machine& machine, int64_t staging
     hardware.notes.emplace_back("A CPU has no tf32, and computes it as fp32.");
 
   for (int rank = 0; rank < count; ++rank) {
-    const Seat& seat = machine.seat(rank);
+    const DeviceSeat& seat = machine.seat(rank);
     const Host& host = seat.host;
     Pool& pool = pools[{seat.machine, host.cpus}];
     const int64_t room = host.available_bytes / ranks_on[seat.machine] - cpu_process_bytes - staging_bytes;

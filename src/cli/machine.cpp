@@ -9,7 +9,7 @@
 namespace dpdemo {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, cpus, cores, available_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Seat, machine, host, nvidia_card, native_bf16, instruction_set)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceSeat, machine, host, nvidia_card, native_bf16, instruction_set)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CardSeat, cuda, index)
 
 namespace {
@@ -24,11 +24,11 @@ std::vector<T> gather(Cluster& cluster, const T& own) {
 
 }  // namespace
 
-const Seat& Machine::seat(int rank) {
+const DeviceSeat& Machine::seat(int rank) {
   Cluster* cluster = Cluster::current();
   if (seats_.empty()) {
-    const Seat own{cluster != nullptr ? cluster->machines()[cluster->rank()] : "", survey_host(),
-                   nvidia_card_present(), cpu_has_native_bf16(), cpu_instruction_set()};
+    const DeviceSeat own{cluster != nullptr ? cluster->machines()[cluster->rank()] : "", survey_host(),
+                         nvidia_card_present(), cpu_has_native_bf16(), cpu_instruction_set()};
     seats_ = cluster != nullptr ? gather(*cluster, own) : std::vector{own};
   }
   return seats_.at(cluster != nullptr ? rank : 0);
