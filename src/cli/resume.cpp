@@ -18,21 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string shell_word(const std::string& text) {
-  const auto plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("/._-+").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(text, plain)) return text;
-  std::string quoted = "'";
-  for (char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + "'";
-}
-
-std::string path_word(const fs::path& path) {
-  return shell_word((path.string().starts_with('-') ? "." / path : path).string());
-}
-
 std::string new_run_command(const fs::path& folder) {
   return fmt::format("{} --config {} --init {}", shell_word(program_invocation_name),
                      path_word(folder / "config.toml"), path_word(folder / weights_file));

@@ -3,7 +3,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 #include <fstream>
 #include <sstream>
@@ -12,15 +15,22 @@
 #include "core/pulse.h"
 
 namespace dpdemo {
-namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void fail_to_write(const fs::path& path, int error) {
-  fail(Failure::internal, "cannot write '{}': {}.", path.string(), std::strerror(error));
+std::string disk_trouble(int error) {
+  const char* way_out = "";
+  if (error == ENOSPC) way_out = " Make free space on its disk, or write to another one.";
+  if (error == EDQUOT) way_out = " Make free space within your quota, or write to another disk.";
+  if (error == EFBIG) way_out = " Raise the limit on the size of files (ulimit -f), or write to another disk.";
+  return fmt::format("{}.{}", std::strerror(error), way_out);
 }
 
-}  // namespace
+void fail_to_write(const fs::path& path, int error) {
+  fail(Failure::input, "cannot write '{}': {}", path.string(), disk_trouble(error));
+}
+
+void report_oversized_files() { expect(std::signal(SIGXFSZ, SIG_IGN) != SIG_ERR, "SIGXFSZ can be ignored"); }
 
 void sync_to_disk(const fs::path& path) {
   note_progress();
@@ -35,6 +45,20 @@ void rename_durably(const fs::path& from, const fs::path& to) {
   sync_to_disk(from);
   if (std::rename(from.c_str(), to.c_str()) != 0) fail_to_write(to, errno);
   sync_to_disk(fs::absolute(to).parent_path());
+}
+
+std::string shell_word(const std::string& text) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("/._-+").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, plain)) return text;
+  std::string quoted = "'";
+  for (char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+std::string path_word(const fs::path& path) {
+  return shell_word((path.string().starts_with('-') ? "." / path : path).string());
 }
 
 std::string read_whole_file(const fs::path& path) {

@@ -26,6 +26,9 @@ template <class... Args>
   throw Error(kind, fmt::format(format, std::forward<Args>(args)...));
 }
 
+// The exception being handled, as an Error.
+Error current_error();
+
 // For conditions that only a fault in dpdemo itself can break.
 inline void expect(bool condition, const char* what) {
   if (!condition) fail(Failure::internal, "internal error: expected that {}", what);

@@ -14,7 +14,7 @@ struct Pulse {
   std::atomic<uint64_t> beats = 0;       // by a thread that does nothing else, so only a frozen process stops
   std::atomic<uint64_t> progress = 0;    // pieces of work done
   std::atomic<int> working = 1;          // threads that have work and wait for no one; at first, the main one
-  std::atomic<bool> must_abort = false;  // it has NCCL communicators, and wants a moment before it is killed
+  std::atomic<bool> must_abort = false;  // its link wants a moment to shut down before the rank is killed
   // Written by the watcher.
   std::atomic<bool> abandoned = false;  // the run has failed, so waiting for other ranks is in vain
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 
 #include "links/cluster_watch.h"
 #include "links/host_link.h"
@@ -18,14 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view separate_runs = "To give each process a run of its own, set DPDEMO_MPI=0.";
-
-Cluster* joined = nullptr;
-
-std::optional<int> number_in(const char* variable) {
-  const char* text = std::getenv(variable);
-  if (text == nullptr) return std::nullopt;
-  return static_cast<int>(std::strtol(text, nullptr, 10));
-}
 
 Mpi& start_mpi() {
   const char* chosen = std::getenv("DPDEMO_MPI_MODULE");
@@ -65,22 +58,19 @@ std::string machine_name() {
   return name.data();
 }
 
+// Errors are left to the caller, since no other rank depends on this one.
+std::string run_by_itself(const LinkedBody& body) {
+  Channels channels(1);
+  HostLink host(channels, 0);
+  std::string reply = body(Rank(0, [](const Error& /*error*/) {}), host);
+  std::ofstream("/proc/self/clear_refs") << 5;  // or its peak memory would count as that of a later run
+  return reply;
+}
+
 // Starting and ending MPI takes a few seconds when all is well.
 double patience_for_mpi(double timeout_seconds) { return std::max(timeout_seconds, 15.0); }
 
 }  // namespace
-
-Launched how_launched() {
-  if (number_in("DPDEMO_MPI") == 0) return {};
-  // Open MPI, then MPICH and its relatives, then srun. SLURM_NTASKS would not do: a batch script has it too.
-  for (const auto& [size, rank] : {std::pair{"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"},
-                                   {"PMI_SIZE", "PMI_RANK"},
-                                   {"SLURM_STEP_NUM_TASKS", "SLURM_PROCID"}}) {
-    if (const std::optional<int> processes = number_in(size))
-      return {*processes, number_in(rank).value_or(0)};
-  }
-  return {};
-}
 
 struct Cluster::Parts {
   Mpi& mpi;
@@ -103,25 +93,17 @@ Cluster::Cluster(double timeout_seconds, const std::function<void(const Error&)>
 }
 
 Cluster& Cluster::join(double timeout_seconds, const std::function<void(const Error&)>& tell) {
-  expect(joined == nullptr, "a process joins its cluster once");
-  joined = new Cluster(timeout_seconds, tell);
-  return *joined;
+  auto* cluster = new Cluster(timeout_seconds, tell);
+  enter_world(*cluster);
+  return *cluster;
 }
 
-Cluster* Cluster::current() { return joined; }
+Cluster* Cluster::current() { return dynamic_cast<Cluster*>(&world()); }
 
-int Cluster::rank() const { return parts_->mpi.rank(); }
-
-bool Cluster::spans_machines() const { return std::ranges::count(machines_, machines_[0]) < size(); }
-
-std::string Cluster::name_of(int rank) const {
-  return fmt::format("device {}{}", rank, spans_machines() ? " on " + machines_[rank] : "");
-}
-
-Transport& Cluster::transport() { return parts_->transport; }
+int Cluster::process() const { return parts_->mpi.rank(); }
 
 std::vector<std::string> Cluster::gather(const std::string& own) {
-  HostLink link(transport(), rank());
+  HostLink link(parts_->transport, rank());
   std::vector<int64_t> lengths(link.size());
   lengths[rank()] = std::ssize(own);
   link.all_gather(reinterpret_cast<std::byte*>(lengths.data()), sizeof(int64_t), link.everyone());
@@ -136,6 +118,19 @@ std::vector<std::string> Cluster::gather(const std::string& own) {
   return texts;
 }
 
+std::vector<std::string> Cluster::run(const Launch& launch, const LinkedBody& body) {
+  if (launch.ranks == 1) return {run_by_itself(body)};
+  expect(launch.ranks == processes(), "a cluster has a process for each rank");
+  const Rank own(process(), [&](const Error& error) {
+    report({error.kind(), fmt::format("{}: {}", name_of(process()), error.what())});
+  });
+  HostLink host(parts_->transport, process(), launch.link_speed);
+  std::vector<std::string> replies;
+  own.guard([&] { replies = gather(body(own, host)); });
+  accept_stop_requests(false);
+  return replies;
+}
+
 void Cluster::report(const Error& error) {
   parts_->watch->report(error);
   // The notice gets a head start on the errors that our unwinding will cause in the peers.
@@ -147,6 +142,21 @@ void Cluster::leave() {
   const Deadline deadline(patience_for_mpi(parts_->timeout_seconds),
                           fmt::format("{}: the work is done, but MPI does not end.", name_of(rank())));
   parts_->mpi.finalize();
+}
+
+int run_in_cluster(double timeout_seconds, const std::function<void(const Error&)>& tell,
+                   const std::function<int()>& work) {
+  Cluster& cluster = Cluster::join(timeout_seconds, tell);
+  int exit_code = 0;
+  try {
+    exit_code = work();
+  } catch (...) {
+    const Error error = current_error();
+    const std::string where = cluster.spans_machines() ? "on " + cluster.machine_of(cluster.process()) + ": " : "";
+    cluster.report({error.kind(), where + error.what()});
+  }
+  cluster.leave();
+  return exit_code;
 }
 
 }  // namespace dpdemo

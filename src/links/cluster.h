@@ -1,41 +1,35 @@
 #pragma once
 
 #include <functional>
-#include <memory>
-#include <string>
-#include <vector>
 
 #include "core/error.h"
-#include "links/transport.h"
+#include "links/launch.h"
+#include "links/world.h"
 
 namespace dpdemo {
 
-// What mpirun or srun says of this process in its environment. With neither, it is the first of one.
-struct Launched {
-  int processes = 1;
-  int index = 0;
-};
-Launched how_launched();
+// Starts MPI, runs `work` with the cluster as this process's world(), and returns its exit code. Every process
+// that mpirun or srun started does so, once. If any fails, all end within moments with the first error's exit
+// code, and one of them shows that error to the user through `tell`.
+int run_in_cluster(double timeout_seconds, const std::function<void(const Error&)>& tell,
+                   const std::function<int()>& work);
 
-// The processes that mpirun or srun started together, a rank in each. Every one of them runs the whole
-// command, from the flags on, and they must all come to the same plan. None may fork ranks of its own.
-class Cluster {
+class Cluster final : public World {
  public:
-  // Starts MPI and the watch over the ranks (links/cluster_watch.h). `tell` shows the user the error that
-  // ends the run, in one process of all. Call it once.
   static Cluster& join(double timeout_seconds, const std::function<void(const Error&)>& tell);
-  // Null unless this process has joined.
   static Cluster* current();
 
-  int rank() const;
-  int size() const { return static_cast<int>(machines_.size()); }
-  const std::vector<std::string>& machines() const { return machines_; }  // each rank's, by name
-  bool spans_machines() const;
-  std::string name_of(int rank) const;  // "device 1 on node2"
-  Transport& transport();
+  int process() const override;
+  const std::vector<std::string>& machines() const override { return machines_; }
+  int process_of(int rank) const override { return rank; }
+  bool forks_ranks() const override { return false; }
+  std::vector<std::string> gather(const std::string& own) override;
+  std::vector<std::string> run(const Launch& launch, const LinkedBody& body) override;
+  std::string transport_name() const override { return "MPI"; }
+  std::string relaunch_hint() const override { return ", under mpirun or srun as before"; }
 
-  // All ranks call this together, and get what each brought.
-  std::vector<std::string> gather(const std::string& own);
+  int rank() const { return process(); }
+  int size() const { return processes(); }
 
   // Makes the run fail. Every process ends within moments, with the first error's exit code.
   void report(const Error& error);

@@ -5,4 +5,4 @@ target_link_libraries(dpdemo_runtime INTERFACE dpdemo_graph)
 find_package(nlohmann_json REQUIRED)
 dpdemo_library(executor
   USES dpdemo_runtime dpdemo_plan
-  PRIVATE nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE dpdemo_cpu nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})

@@ -12,8 +12,11 @@ struct Pulse;
 
 enum class Route { automatic, nvlink, pcie, host };
 
+enum class DeviceKind { cpu, cuda };
+
 // How to open a device.
 struct DeviceOptions {
+  DeviceKind kind = DeviceKind::cpu;
   int index = 0;           // CUDA: which card
   std::vector<int> cores;  // CPU: the cores to pin the process to; none leaves it as it is, on one thread
   Route route = Route::automatic;
@@ -23,6 +26,10 @@ struct DeviceOptions {
   double timeout_seconds = 600;             // CUDA: how long the host waits for the device before it gives up
   std::string host_link = "shared memory";  // CPU: what carries the host link, for Device::route
 };
+
+// Opens a rank's device, from within that rank. `siblings` are the devices of all the ranks that were forked
+// with it, so that a back end can tell if they share a card.
+std::unique_ptr<Device> open_device(DeviceOptions options, int rank, std::span<const DeviceOptions> siblings = {});
 
 struct Card {
   std::string name;

@@ -37,10 +37,10 @@ std::set<int> peers_of(const DevicePlan& plan) {
 Executor::Executor(Device& device, const DevicePlan& plan, bool times_operators)
     : device_(device),
       plan_(plan),
+      times_operators_(times_operators),
       arena_(device.allocate(plan.arena_bytes)),
       pages_{device.allocate_host(plan.page_bytes), device.allocate_host(plan.page_bytes)} {
   for (const Program* program : plan.programs()) load(*program);
-  for (size_t part = 0; times_operators && part < plan.step.size(); ++part) time_operators(part);
 
   // Preparing may have run operators on the arena. The gaps between tensors in the flat buffers must be
   // zero too, since the optimizer and the overflow check run across them.
@@ -68,33 +68,12 @@ void Executor::load(const Program& program) {
       if (!loaded.events[earlier]) loaded.events[earlier] = device_.make_event(EventUse::ordering);
     }
   }
-  loaded.turns = {make_turn(program, pages_[0]), make_turn(program, pages_[1])};
-}
-
-Executor::Turn Executor::make_turn(const Program& program, std::byte* page) {
-  Turn turn{.page = page,
-            .start = device_.make_event(EventUse::timing),
-            .finish = device_.make_event(EventUse::timing)};
-  for (const Instruction& instruction : program.instructions) {
-    if (instruction.stream != Stream::compute) continue;
-    for (int earlier : instruction.after) {
-      turn.stalls.push_back({program.instructions[earlier].stream, device_.make_event(EventUse::timing),
-                             device_.make_event(EventUse::timing)});
-    }
+  for (int repeat = 0; repeat < std::ssize(plan_.step); ++repeat) {
+    if (&plan_.step[repeat].program == &program) loaded.repeat = repeat;
   }
-  return turn;
-}
-
-void Executor::time_operators(size_t part) {
-  Loaded& loaded = loaded_.at(&plan_.step[part].program);
-  loaded.part = part;
-  for (Turn& turn : loaded.turns) {
-    for (size_t index = 0; index < loaded.operators.size(); ++index) {
-      if (!loaded.operators[index]) continue;
-      turn.timed.push_back(
-          {index, device_.make_event(EventUse::timing), device_.make_event(EventUse::timing)});
-    }
-  }
+  const auto detail = times_operators_ && loaded.repeat >= 0 ? Timers::Detail::operators : Timers::Detail::waits;
+  for (size_t turn = 0; turn < 2; ++turn)
+    loaded.turns[turn] = {pages_[turn], std::make_unique<Timers>(device_, program, detail)};
 }
 
 Operands Executor::operands_of(const Program& program, const Instruction& instruction) const {
@@ -114,44 +93,26 @@ void Executor::connect(Link& host, const std::vector<Group>& groups) {
   for (auto& entry : loaded_) {
     const Loaded& loaded = entry.second;
     for (Turn& turn : entry.second.turns) {
-      turn.launch = device_.capture([this, &loaded, &turn] { enqueue(loaded, turn); });
+      turn.launch = device_.capture([this, &loaded, &turn] { enqueue(loaded, turn.page, *turn.timers); });
     }
   }
 }
 
 // The heart of the runtime. Nothing here waits: it only hands work and events to the device's streams.
-void Executor::enqueue(const Loaded& loaded, const Turn& turn,
-                       std::span<const std::unique_ptr<Event>> trace) {
+void Executor::enqueue(const Loaded& loaded, std::byte* page, const Timers& timers) {
   const Program& program = *loaded.program;
-  auto stall = turn.stalls.begin();
-  auto timed = turn.timed.begin();
   for (size_t index = 0; index < program.instructions.size(); ++index) {
     const Instruction& instruction = program.instructions[index];
-    const Stream stream = instruction.stream;
-    for (int earlier : instruction.after) {
-      if (stream == Stream::compute) stall->begin->record(stream);
-      loaded.events[earlier]->hold(stream);
-      if (stream == Stream::compute) (stall++)->end->record(stream);
-    }
+    // A stream keeps its own order. An event makes it wait for an instruction of another stream.
+    for (int earlier : instruction.after)
+      timers.around_wait(index, earlier, [&] { loaded.events[earlier]->hold(instruction.stream); });
 
-    if (!trace.empty()) trace[2 * index]->record(stream);
-    if (std::holds_alternative<Op>(instruction.action)) {
-      if (timed != turn.timed.end()) timed->begin->record(stream);
-      loaded.operators[index]();
-      if (timed != turn.timed.end()) (timed++)->end->record(stream);
-    } else if (std::holds_alternative<Collective>(instruction.action)) {
-      call_link(program, instruction);
-    } else if (std::holds_alternative<Transfer>(instruction.action)) {
-      std::byte* on_device = arena_ + program.address(payload(instruction));
-      const std::span on_host = host_end(instruction, turn.page);
-      if (is_upload(instruction)) {
-        device_.copy(on_device, on_host.data(), std::ssize(on_host), Direction::to_device, stream);
-      } else {
-        device_.copy(on_host.data(), on_device, std::ssize(on_host), Direction::to_host, stream);
-      }
-    }
-    if (!trace.empty()) trace[2 * index + 1]->record(stream);
-    if (loaded.events[index]) loaded.events[index]->record(stream);
+    timers.around_instruction(index, [&] {
+      if (std::holds_alternative<Op>(instruction.action)) loaded.operators[index]();
+      if (std::holds_alternative<Collective>(instruction.action)) call_link(program, instruction);
+      if (std::holds_alternative<Transfer>(instruction.action)) transfer(program, instruction, page);
+    });
+    if (loaded.events[index]) loaded.events[index]->record(instruction.stream);
   }
 }
 
@@ -171,65 +132,56 @@ void Executor::call_link(const Program& program, const Instruction& instruction)
   }
 }
 
+void Executor::transfer(const Program& program, const Instruction& instruction, std::byte* page) {
+  std::byte* on_device = arena_ + program.address(payload(instruction));
+  const std::span on_host = host_end(instruction, page);
+  if (is_upload(instruction)) {
+    device_.copy(on_device, on_host.data(), std::ssize(on_host), Direction::to_device, instruction.stream);
+  } else {
+    device_.copy(on_host.data(), on_device, std::ssize(on_host), Direction::to_host, instruction.stream);
+  }
+}
+
 void Executor::run(const Program& program, const PortHandler& fill, PortHandler collect) {
   make_room();
   const Loaded& loaded = loaded_.at(&program);
   const Turn& turn = loaded.turns.at(runs_++ % 2);
-  for (const Instruction* transfer : loaded.transfers) {
-    const auto& what = std::get<Transfer>(transfer->action);
-    const std::span bytes = host_end(*transfer, turn.page);
+  for (const Instruction* instruction : loaded.transfers) {
+    const auto& what = std::get<Transfer>(instruction->action);
+    const std::span bytes = host_end(*instruction, turn.page);
     if (what.port == Port::constant) {
       std::ranges::copy(std::as_bytes(std::span(what.constant)), bytes.begin());
-    } else if (is_upload(*transfer)) {
+    } else if (is_upload(*instruction)) {
       fill(what.port, bytes);
     }
   }
-  std::vector<std::unique_ptr<Event>> trace;
+
+  std::unique_ptr<Timers> trace;
   if (trace_start_ && traced_ < most_traced_spans) {
-    trace.resize(2 * program.instructions.size());
-    for (std::unique_ptr<Event>& event : trace) event = device_.make_event(EventUse::timing);
+    trace = std::make_unique<Timers>(device_, program, Timers::Detail::instructions);
     traced_ += program.instructions.size();
   }
-  turn.start->record(Stream::compute);
-  trace_start_ ? enqueue(loaded, turn, trace) : turn.launch();
-  turn.finish->record(Stream::compute);
+  const Timers& timers = trace ? *trace : *turn.timers;
+  timers.around_run([&] { trace_start_ ? enqueue(loaded, turn.page, timers) : turn.launch(); });
   pending_.push_back({&loaded, &turn, std::move(collect), std::move(trace)});
 }
 
 void Executor::collect_oldest() {
   const Pending oldest = std::move(pending_.front());
   pending_.pop_front();
-  const Turn& turn = *oldest.turn;
-  turn.finish->wait();
-  add_times(*oldest.loaded, turn);
-  if (!oldest.trace.empty()) add_spans(oldest);
-  for (const Instruction* transfer : oldest.loaded->transfers) {
-    if (is_upload(*transfer) || !oldest.collect) continue;
-    oldest.collect(std::get<Transfer>(transfer->action).port, host_end(*transfer, turn.page));
-  }
-}
+  const Loaded& loaded = *oldest.loaded;
+  const Timers& timers = oldest.trace ? *oldest.trace : *oldest.turn->timers;
+  timers.wait();
 
-void Executor::add_times(const Loaded& loaded, const Turn& turn) {
-  times_.compute += turn.finish->seconds_since(*turn.start);
-  for (const Stall& stall : turn.stalls) {
-    const double seconds = stall.end->seconds_since(*stall.begin);
-    (stall.cause == Stream::link ? times_.link : times_.input) += seconds;
-    times_.compute -= seconds;
+  timers.add_waits(times_);
+  if (oldest.trace) timers.add_spans(spans_, loaded.repeat, *trace_start_);
+  if (times_operators_ && loaded.repeat >= 0) {
+    times_.operators.resize(plan_.step.size());
+    timers.add_operators(times_.operators[loaded.repeat]);
   }
-  if (turn.timed.empty()) return;
-  times_.operators.resize(plan_.step.size());
-  std::vector<double>& seconds = times_.operators[loaded.part];
-  seconds.resize(loaded.operators.size());
-  for (const TimedOperator& timed : turn.timed)
-    seconds[timed.instruction] += timed.end->seconds_since(*timed.begin);
-}
-
-void Executor::add_spans(const Pending& run) {
-  const auto is_it = [&](const Repeat& repeat) { return &repeat.program == run.loaded->program; };
-  const auto repeat = static_cast<int>(std::ranges::find_if(plan_.step, is_it) - plan_.step.begin());
-  for (int index = 0; 2 * index < std::ssize(run.trace); ++index) {
-    spans_.push_back({repeat, index, run.trace[2 * index]->seconds_since(*trace_start_),
-                      run.trace[2 * index + 1]->seconds_since(*trace_start_)});
+  for (const Instruction* instruction : loaded.transfers) {
+    if (is_upload(*instruction) || !oldest.collect) continue;
+    oldest.collect(std::get<Transfer>(instruction->action).port, host_end(*instruction, oldest.turn->page));
   }
 }
 

@@ -9,25 +9,9 @@
 
 #include "plan/plan.h"
 #include "runtime/device.h"
+#include "runtime/timers.h"
 
 namespace dpdemo {
-
-// Where the compute stream's time went, in seconds.
-struct StreamTimes {
-  double compute = 0;
-  double link = 0;   // waiting for the link stream
-  double input = 0;  // waiting for the input stream
-  // Parts of `compute`, if the executor times them: by program of the plan's step, then by instruction.
-  std::vector<std::vector<double>> operators;
-};
-
-// One run of one instruction, in seconds from the start of its trace.
-struct TimedSpan {
-  int repeat = 0;       // index into DevicePlan::step
-  int instruction = 0;  // into that program
-  double start = 0;
-  double end = 0;
-};
 
 // A trace ends with the run that reaches this many.
 inline constexpr size_t most_traced_spans = 50'000;
@@ -65,57 +49,40 @@ class Executor {
   std::vector<TimedSpan> end_trace();
 
  private:
-  // A point where the compute stream may have to wait for another.
-  struct Stall {
-    Stream cause;
-    std::unique_ptr<Event> begin;
-    std::unique_ptr<Event> end;
-  };
-
-  struct TimedOperator {
-    size_t instruction;
-    std::unique_ptr<Event> begin;
-    std::unique_ptr<Event> end;
-  };
-
   // What one run of a program needs to itself.
   struct Turn {
     std::byte* page = nullptr;
-    std::unique_ptr<Event> start;
-    std::unique_ptr<Event> finish;
-    std::vector<Stall> stalls;
-    std::vector<TimedOperator> timed;
+    std::unique_ptr<Timers> timers;
     Task launch;
   };
 
   struct Loaded {
     const Program* program = nullptr;
-    size_t part = 0;                             // of the step, if its operators are timed
+    int repeat = -1;                             // its index in the plan's step, if it is part of that
     std::vector<Task> operators;                 // by instruction
     std::vector<std::unique_ptr<Event>> events;  // by instruction, for those that others wait for
     std::vector<const Instruction*> transfers;
     std::array<Turn, 2> turns;
   };
 
+  // A run that has been launched, and not collected yet.
   struct Pending {
     const Loaded* loaded;
     const Turn* turn;
     PortHandler collect;
-    std::vector<std::unique_ptr<Event>> trace;  // two for each instruction, if the run is traced
+    std::unique_ptr<Timers> trace;  // takes the place of the turn's timers, if the run is traced
   };
 
   void load(const Program& program);
-  Turn make_turn(const Program& program, std::byte* page);
-  void time_operators(size_t part);
   Operands operands_of(const Program& program, const Instruction& instruction) const;
-  void enqueue(const Loaded& loaded, const Turn& turn, std::span<const std::unique_ptr<Event>> trace = {});
+  void enqueue(const Loaded& loaded, std::byte* page, const Timers& timers);
   void call_link(const Program& program, const Instruction& instruction);
+  void transfer(const Program& program, const Instruction& instruction, std::byte* page);
   void collect_oldest();
-  void add_times(const Loaded& loaded, const Turn& turn);
-  void add_spans(const Pending& run);
 
   Device& device_;
   const DevicePlan& plan_;
+  bool times_operators_;
   std::byte* arena_;
   std::array<std::byte*, 2> pages_;
   std::map<const Program*, Loaded> loaded_;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "plan/stream.h"
 
@@ -36,6 +37,16 @@ class Link {
     for (int member = 0; member < size(); ++member) group.push_back(member);
     return group;
   }
+
+  // For a link over host memory: every rank brings a plain value, and gets all of them by rank.
+  template <class T>
+  std::vector<T> collect(const T& own) {
+    std::vector<T> all(size(), own);
+    all_gather(reinterpret_cast<std::byte*>(all.data()), sizeof(T), everyone());
+    return all;
+  }
+  // Returns when all ranks have called it.
+  void barrier() { collect(std::byte{}); }
 };
 
 }  // namespace dpdemo

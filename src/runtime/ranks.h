@@ -1,12 +1,16 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "core/error.h"
+#include "runtime/stop_signals.h"
 
+// Work in forked processes. The children share the plan and the data set with their parent, with no copy. In
+// return the parent must have started no threads, and must not have opened a device.
 namespace dpdemo {
 
 // A rank's view of itself.
@@ -31,19 +35,20 @@ using RankBody = std::function<std::string(const Rank&)>;
 // Runs `body` in `count` new processes, one per device, and returns what each returned. When one throws or
 // dies, the rest are ended and its error is thrown here. They also die if this process does. With a timeout,
 // a rank that stalls for that long fails in the same way (runtime/stall_watch.h).
-//
-// The children are forked, so they share the plan and the data set with no copy. In return the caller must
-// have started no threads and must not have touched CUDA.
 std::vector<std::string> run_ranks(int count, const RankBody& body, double timeout_seconds = 0);
 
-// SIGINT and SIGTERM, sent to the launcher or to any rank, end all ranks at once with Failure::interrupted.
-// After any rank has called this, the first only sets stop_requested(), and it takes a second to end them.
-void accept_stop_requests(bool accept = true);
-// Ranks see it at different moments, and under MPI only the rank that got the signal does. So they must agree
-// over their link on where to stop.
-bool stop_requested();
+// How one of run_apart's tasks has ended.
+struct Ended {
+  int task = 0;
+  int slot = 0;
+  double seconds = 0;
+  std::optional<Error> error;
+};
 
-// The exception being handled, as an Error.
-Error current_error();
+// Runs each of `tasks` in a process of its own, `slots` at a time, and tells of each as it ends. One that
+// fails does not stop the others. A signal to stop is passed on to those that run. When they have ended, this
+// fails with Failure::interrupted.
+void run_apart(int tasks, int slots, const std::function<void(int task, int slot)>& body,
+               const std::function<void(const Ended&)>& ended);
 
 }  // namespace dpdemo

@@ -6,7 +6,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
-#include "links/launch.h"
+#include "links/world.h"
 #include "runtime/link_check.h"
 #include "tests/links/suite.h"
 
@@ -67,7 +67,7 @@ TEST(LinkCheck, OneWrongBitShowsInEveryOperationAndGroup) {
         return "";
       };
       EXPECT_THAT(
-          [&] { launch_ranks({3}, body); },
+          [&] { world().run({3}, body); },
           testing::ThrowsMessage<Error>(AllOf(HasSubstr("device 2: " + operation + " gave 1 wrong value"),
                                               HasSubstr(fmt::format("between devices {}, 2", group[0])))));
     }
@@ -84,7 +84,7 @@ TEST(Throttle, DoesNotMakeUpForALateReceiver) {
     rank.index() == 0 ? host.send(data.data(), bytes, 1) : host.receive(data.data(), bytes, 0);
     return std::to_string(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   };
-  EXPECT_GT(std::stod(launch_ranks({.ranks = 2, .link_speed = speed}, body)[1]), bytes / 2.0 / speed);
+  EXPECT_GT(std::stod(world().run({.ranks = 2, .link_speed = speed}, body)[1]), bytes / 2.0 / speed);
 }
 
 }  // namespace

@@ -45,28 +45,32 @@ void Links::SetUp() {
 std::string Links::on_ranks(int count, const Body& body, double timeout_seconds) {
   const LinkWay& way = GetParam();
   if (way.under_mpi && how_launched().processes == 1) return again_under_mpirun(count);
-  if (way.under_mpi)
-    Cluster::join(timeout_seconds, [](const Error& error) { fmt::print("error: {}\n", error.what()); });
 
   std::string error;
-  try {
-    launch_ranks({count, timeout_seconds}, [&](const Rank& rank, Link& host) {
-      {
-        const std::unique_ptr<Device> device = way.open(rank.index());
-        rank.guard([&] { body(*device, host); });
-        float barrier = 0;
-        host.all_reduce(&barrier, 1, host.everyone());
-      }
-      way.after_closing();
-      expect(!HasFailure(), "the checks of this rank hold");
-      return "";
-    });
-  } catch (const Error& failure) {
-    error = failure.what();
+  const auto on_each = [&](const Rank& rank, Link& host) {
+    {
+      const std::unique_ptr<Device> device = way.open(rank.index());
+      rank.guard([&] { body(*device, host); });
+      host.barrier();
+    }
+    way.after_closing();
+    expect(!HasFailure(), "the checks of this rank hold");
+    return "";
+  };
+  const auto run = [&] {
+    try {
+      world().run({count, timeout_seconds}, on_each);
+    } catch (const Error& failure) {
+      error = failure.what();
+    }
+    return 0;
+  };
+  if (way.under_mpi) {
+    const auto tell = [](const Error& failure) { fmt::print("error: {}\n", failure.what()); };
+    _exit(run_in_cluster(timeout_seconds, tell, run));
   }
-  if (!way.under_mpi) return error;
-  Cluster::current()->leave();
-  _exit(0);
+  run();
+  return error;
 }
 
 namespace {

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "backends/cpu/streams.h"
-#include "links/launch.h"
+#include "links/world.h"
 #include "runtime/shared_array.h"
 #include "runtime/stall_watch.h"
 
@@ -81,7 +81,7 @@ TEST(Ranks, ARankWithNcclGetsTimeToAbortIt) {
     own_pulse->must_abort = false;
     hang();
   };
-  EXPECT_THAT([&] { launch_ranks({2}, body); }, fails_as(Failure::device, "device 1: the cause"));
+  EXPECT_THAT([&] { world().run({2}, body); }, fails_as(Failure::device, "device 1: the cause"));
   EXPECT_TRUE(aborted[0]);
 }
 
@@ -97,7 +97,7 @@ TEST(Ranks, AnEndlessOperatorOnACpuDeviceIsAStall) {
   };
   EXPECT_THAT(
       [&] {
-        launch_ranks({2, 1}, body);
+        world().run({2, 1}, body);
       },
       fails_as(Failure::device, "device 1: stalled, with no progress"));
 }
@@ -168,7 +168,8 @@ void await_stop_request() {
 }
 
 TEST(StopRequests, AFirstSignalToAnyProcessReachesEveryRank) {
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
+  ASSERT_NE(std::signal(SIGHUP, SIG_DFL), SIG_ERR);  // in case the tests run under nohup
+  for (const int signal : {SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM, SIGPWR}) {
     for (const bool to_launcher : {false, true}) {
       const auto body = [&](const Rank& rank) {
         if (rank.index() == 1) {
@@ -221,6 +222,63 @@ TEST(StopRequests, ASecondSignalOrOneThatIsNotAcceptedEndsAll) {
       EXPECT_THAT([&] { run_ranks(2, body, 60); }, fails_as(Failure::interrupted, "interrupted"));
     }
   }
+}
+
+// The kernel repeats SIGXCPU every second, and a scheduler follows its warning with SIGTERM.
+TEST(StopRequests, WarningsNeverCutTheSavingShort) {
+  const auto body = [](const Rank& /*rank*/) {
+    accept_stop_requests();
+    for (const int signal : {SIGXCPU, SIGHUP, SIGUSR1}) kill(getpid(), signal);
+    std::this_thread::sleep_for(300ms);
+    for (const int signal : {SIGXCPU, SIGHUP, SIGUSR1, SIGTERM}) kill(getpid(), signal);
+    std::this_thread::sleep_for(150ms);
+    return "saved";
+  };
+  EXPECT_THAT(run_ranks(1, body), Each("saved"));
+}
+
+TEST(StopRequests, NohupIsRespected) {
+  const auto before = std::signal(SIGHUP, SIG_IGN);
+  const auto body = [](const Rank& /*rank*/) {
+    accept_stop_requests();
+    kill(getpid(), SIGHUP);
+    return stop_requested() ? "stopped" : "going on";
+  };
+  EXPECT_THAT(run_ranks(1, body), Each("going on"));
+  EXPECT_NE(std::signal(SIGHUP, before), SIG_ERR);
+}
+
+// ---- Tasks that are independent ----
+
+TEST(RunApart, OneFailureLeavesTheOthersBe) {
+  std::vector<std::string> ends(5);
+  const auto body = [](int task, int /*slot*/) {
+    if (task == 1) fail(Failure::memory, "too much");
+    if (task == 2) _exit(7);
+  };
+  run_apart(5, 2, body, [&](const Ended& end) {
+    EXPECT_LT(end.slot, 2);
+    ends[end.task] = end.error ? end.error->what() : "done";
+  });
+  EXPECT_THAT(ends, ElementsAre("done", "too much", StartsWith("the process exited with status 7"), "done", "done"));
+}
+
+TEST(RunApart, ASignalReachesTheTasksRanksAndLeavesOutTheRest) {
+  const pid_t supervisor = getpid();
+  const auto rank = [&](const Rank& /*rank*/) {
+    accept_stop_requests();
+    kill(supervisor, SIGTERM);
+    await_stop_request();
+    return "saved";
+  };
+  std::vector<std::string> ends;
+  const auto run = [&] {
+    run_apart(
+        3, 1, [&](int /*task*/, int /*slot*/) { fail(Failure::interrupted, "{}", run_ranks(1, rank)[0]); },
+        [&](const Ended& end) { ends.emplace_back(end.error ? end.error->what() : "done"); });
+  };
+  EXPECT_THAT(run, fails_as(Failure::interrupted, "interrupted"));
+  EXPECT_THAT(ends, ElementsAre("saved"));
 }
 
 }  // namespace
