@@ -2,6 +2,7 @@
 """Trains the same networks with dpdemo and with PyTorch, from the same weights and images, and compares.
 
 The truth is PyTorch in fp64. dpdemo's fp32 must come about as close to it as PyTorch's own fp32 does.
+Then files as PyTorch saves them are converted by dpdemo's own advice, and must load to the bit.
 Needs torch, torchvision and safetensors.
 """
 
@@ -20,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import pytorch_reference as reference
 import torch
+from pytorch_published import WAYS, check_published
 from pytorch_reference import Case, Result, Weights
 from safetensors.torch import load_file, save_file
 
@@ -60,6 +62,10 @@ def write_idx(folder: Path, prefix: str, images: np.ndarray, labels: np.ndarray)
     for name, values in (("images-idx3", images), ("labels-idx1", labels)):
         header = struct.pack(f">HBB{values.ndim}I", 0, 8, values.ndim, *values.shape)
         (folder / f"{prefix}-{name}-ubyte").write_bytes(header + values.tobytes())
+
+
+def write_blank_images(folder: Path, classes: int) -> None:
+    write_idx(folder, "train", np.zeros((classes, 32, 32, 3), np.uint8), np.arange(classes, dtype=np.uint8))
 
 
 def run_dpdemo(
@@ -178,8 +184,10 @@ def main() -> int:
     prefixes = tuple(options.cases) or ""
     trained = [case for case in TRAINED if case.name.startswith(prefixes)]
     evaluated = [case for case in EVALUATED if case.name.startswith(prefixes)]
-    if not trained + evaluated:
-        parser.error("no such case. They are " + ", ".join(case.name for case in TRAINED + EVALUATED))
+    published = [way for way in WAYS if way.startswith(prefixes)]
+    if not trained + evaluated + published:
+        names = [case.name for case in TRAINED + EVALUATED] + list(WAYS)
+        parser.error("no such case. They are " + ", ".join(names))
     if options.find_seeds:
         for case in trained:
             print(case.name, find_seed(case), flush=True)
@@ -187,12 +195,13 @@ def main() -> int:
 
     if not Path(options.dpdemo).is_file():
         parser.error(f"{options.dpdemo} is missing. Run scripts/build.")
-    command = [options.dpdemo, "--backend", options.backend]
+    command = [str(Path(options.dpdemo).resolve()), "--backend", options.backend]
     print(f"Distance from PyTorch {torch.__version__} in fp64, for dpdemo and for PyTorch in fp32")
     print(" " * 22 + "".join(f"{kind:>20}" for kind in KINDS))
     print(" " * 22 + "     dpdemo  PyTorch" * len(KINDS) + "   margin")
     results = [check_training(command, case) for case in trained]
     results += [check_evaluation(command, case) for case in evaluated]
+    results += [check_published(command, way, write_blank_images) for way in published]
     print(f"{sum(results)} of {len(results)} cases agree. PyTorch loaded every file that dpdemo saved.")
     return 0 if all(results) else 1
 

@@ -22,7 +22,8 @@ std::string disk_trouble(int error) {
   const char* way_out = "";
   if (error == ENOSPC) way_out = " Make free space on its disk, or write to another one.";
   if (error == EDQUOT) way_out = " Make free space within your quota, or write to another disk.";
-  if (error == EFBIG) way_out = " Raise the limit on the size of files (ulimit -f), or write to another disk.";
+  if (error == EFBIG)
+    way_out = " Raise the limit on the size of files (ulimit -f), or write to another disk.";
   return fmt::format("{}.{}", std::strerror(error), way_out);
 }
 
@@ -49,7 +50,8 @@ void rename_durably(const fs::path& from, const fs::path& to) {
 
 std::string shell_word(const std::string& text) {
   const auto plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("/._-+").find(static_cast<char>(c)) != std::string_view::npos;
+    return std::isalnum(c) != 0 ||
+           std::string_view("/._-+").find(static_cast<char>(c)) != std::string_view::npos;
   };
   if (!text.empty() && std::ranges::all_of(text, plain)) return text;
   std::string quoted = "'";

@@ -19,7 +19,8 @@ void sync_to_disk(const std::filesystem::path& path);
 // Whatever happens, `to` is afterwards either as it was or all of `from`. Both are in the same folder.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
 
-// For the commands that we suggest: a text as one word of a shell, and a path that cannot be taken for a flag.
+// For the commands that we suggest: a text as one word of a shell, and a path that cannot be taken for a
+// flag.
 std::string shell_word(const std::string& text);
 std::string path_word(const std::filesystem::path& path);
 

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <tuple>
 
+#include "core/disk.h"
 #include "core/error.h"
 #include "core/half.h"
 #include "core/units.h"
@@ -30,14 +31,49 @@ constexpr const char* metadata_key = "__metadata__";
        where);
 }
 
+// The command reads `path`, and writes a file with a name of its own in the current folder.
+std::string python_command(const std::string& code, const std::filesystem::path& path, const char* ending) {
+  return fmt::format("python3 -c {} {} {}", shell_word(code), path_word(path),
+                     path_word(path.stem() += ending));
+}
+
+// The tensors may lie anywhere in nested dicts, as in a training checkpoint, and the keys on the way become
+// their prefix. An optimizer's state is keyed by numbers, and so is left out. safetensors takes only tensors
+// that have memory of their own, in order.
+std::string conversion_command(const std::filesystem::path& path, const std::string& load) {
+  return python_command(
+      "import argparse, pickle, sys, torch; from safetensors.torch import save_file; "
+      "flat = lambda v, at: flat(v.state_dict(), at) if hasattr(v, \"state_dict\") "
+      "else {n: t for k in v if isinstance(k, str) for n, t in flat(v[k], at + k + \".\").items()} "
+      "if isinstance(v, dict) else {at[:-1]: torch.as_tensor(v).cpu().clone().contiguous()} "
+      "if getattr(v, \"ndim\", 0) else {}; " +
+          load + "; save_file(flat(loaded, \"\"), sys.argv[2])",
+      path, ".converted.safetensors");
+}
+
 [[noreturn]] void fail_other_format(const File& file, std::string_view start) {
   const std::string name = file.path().string();
-  // torch.save writes a zip archive of pickles, and older versions wrote a bare pickle.
-  if (start.starts_with("PK\x03\x04") || start.starts_with('\x80')) {
+  // torch.save writes a zip archive of pickles. Older versions wrote bare pickles, the first a magic number.
+  if (start.starts_with("PK\x03\x04") || start.starts_with("\x80\x02\x8a\x0a")) {
     fail(Failure::input,
-         "'{}' is a zip archive or a pickle, as PyTorch's .pth files are, and not safetensors. Convert it in "
-         "Python: safetensors.torch.save_file(torch.load(FILE, weights_only=True), 'model.safetensors').",
-         name);
+         "'{}' is a zip archive or a pickle, as PyTorch's .pth files are, and not safetensors. It may be a "
+         "state_dict, or a checkpoint that holds one. If PyTorch refuses it and you trust it, change "
+         "weights_only to False. Convert it with this, and use the new file:\n  {}",
+         name,
+         conversion_command(file.path(),
+                            "torch.serialization.add_safe_globals([argparse.Namespace]); "
+                            "loaded = torch.load(sys.argv[1], map_location=\"cpu\", weights_only=True)"));
+  }
+  if (start.starts_with('\x80')) {
+    fail(
+        Failure::input,
+        "'{}' is a Python pickle, and not safetensors. NVIDIA's StyleGAN networks cannot be used. A "
+        "state_dict "
+        "can, but loading a pickle runs any code in it. If you trust the file, convert it with this, and use "
+        "the new file:\n  {}",
+        name,
+        conversion_command(file.path(),
+                           "loaded = pickle.load(open(sys.argv[1], \"rb\"), encoding=\"latin1\")"));
   }
   if (const auto mistake = mistaken_download(start)) fail(Failure::input, "'{}' is {}", name, *mistake);
   fail(Failure::input, "'{}' is not a safetensors file. Save the weights with safetensors.torch.save_file.",
@@ -190,6 +226,15 @@ std::vector<float> SafetensorsReader::read(const std::string& name) const {
   }
   fail(Failure::input, "'{}': tensor '{}' has type {}. Save the weights as F32, F16 or BF16.",
        file_.path().string(), name, place.dtype);
+}
+
+std::string extraction_command(const std::filesystem::path& path, const std::string& start) {
+  return python_command(
+             "import sys; from safetensors.torch import load_file, save_file; "
+             "save_file({k: v for k, v in load_file(sys.argv[1]).items() if k.startswith(sys.argv[3])}, "
+             "sys.argv[2])",
+             path, ".one.safetensors") +
+         " " + shell_word(start);
 }
 
 void SafetensorsWriter::create(const std::filesystem::path& path, const std::vector<StoredTensor>& tensors,

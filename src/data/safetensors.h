@@ -38,6 +38,7 @@ class SafetensorsReader {
  public:
   explicit SafetensorsReader(const std::filesystem::path& path);
 
+  const std::filesystem::path& path() const { return file_.path(); }
   // Integer tensors are listed too.
   const std::vector<StoredTensor>& tensors() const { return header_.tensors; }
   const std::map<std::string, std::string>& metadata() const { return header_.metadata; }
@@ -50,6 +51,9 @@ class SafetensorsReader {
   File file_;
   SafetensorsHeader header_;
 };
+
+// A shell command that copies a file's tensors whose names begin with `start` to a new file.
+std::string extraction_command(const std::filesystem::path& path, const std::string& start);
 
 // Lets several processes fill one file, so that none has to hold all the tensors. One calls create. Then
 // each opens the file, writes its own tensors and closes it, and when all have, one renames it.

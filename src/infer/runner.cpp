@@ -9,11 +9,10 @@
 #include "core/pulse.h"
 #include "core/units.h"
 #include "data/parallel.h"
-#include "links/launch.h"
+#include "links/world.h"
 #include "runtime/shared_array.h"
-#include "train/gan.h"
-#include "train/open_device.h"
-#include "train/variables.h"
+#include "train/picture.h"
+#include "train/weights.h"
 
 namespace dpdemo {
 namespace {
@@ -110,9 +109,10 @@ Graph graph_for(const std::function<Graph(const Workload&)>& recipe, int64_t cou
 double run_network(const Network& network, const Target& target, const Inputs& inputs) {
   const Plan plan = plan_for(network.graph, target);
   const SharedArray<double> seconds(1);
-  launch_ranks({.timeout_seconds = target.options.timeout_seconds}, [&](const Rank& rank, Link& host) {
-    const std::unique_ptr<Device> device = open_device(target.cuda, {target.options}, 0);
-    Executor executor(*device, plan.devices[0]);
+  DeviceOptions options = target.options;
+  if (target.cuda) options.kind = DeviceKind::cuda;
+  world().run_on({options}, 0, [&](const Rank& rank, Device& device, Link& host) {
+    Executor executor(device, plan.devices[0]);
     rank.guard([&] {
       load(executor, plan.devices[0].state, network);
       executor.connect(host, plan.groups);

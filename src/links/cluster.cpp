@@ -152,7 +152,8 @@ int run_in_cluster(double timeout_seconds, const std::function<void(const Error&
     exit_code = work();
   } catch (...) {
     const Error error = current_error();
-    const std::string where = cluster.spans_machines() ? "on " + cluster.machine_of(cluster.process()) + ": " : "";
+    const std::string where =
+        cluster.spans_machines() ? "on " + cluster.machine_of(cluster.process()) + ": " : "";
     cluster.report({error.kind(), where + error.what()});
   }
   cluster.leave();

@@ -44,7 +44,8 @@ class World {
   // call it together, except that each may run a single rank by itself.
   virtual std::vector<std::string> run(const Launch& launch, const LinkedBody& body) = 0;
   // The same with a rank for each of `devices`, which opens it.
-  std::vector<std::string> run_on(const std::vector<DeviceOptions>& devices, double link_speed, const DeviceBody& body);
+  std::vector<std::string> run_on(const std::vector<DeviceOptions>& devices, double link_speed,
+                                  const DeviceBody& body);
 
   // For the user: what carries the host link, and what must go with a command that repeats this one.
   virtual std::string transport_name() const = 0;

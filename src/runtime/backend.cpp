@@ -32,7 +32,8 @@ void pose_as_separate_machine(int rank) {
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(DeviceOptions options, int rank, std::span<const DeviceOptions> siblings) {
+std::unique_ptr<Device> open_device(DeviceOptions options, int rank,
+                                    std::span<const DeviceOptions> siblings) {
   const bool cuda = options.kind == DeviceKind::cuda;
   if (cuda && uses_nccl_on_a_shared_card(siblings)) pose_as_separate_machine(rank);
   // A device cannot tell a peer that is slow from one that is stuck. The watch over all ranks can.

@@ -29,7 +29,8 @@ struct DeviceOptions {
 
 // Opens a rank's device, from within that rank. `siblings` are the devices of all the ranks that were forked
 // with it, so that a back end can tell if they share a card.
-std::unique_ptr<Device> open_device(DeviceOptions options, int rank, std::span<const DeviceOptions> siblings = {});
+std::unique_ptr<Device> open_device(DeviceOptions options, int rank,
+                                    std::span<const DeviceOptions> siblings = {});
 
 struct Card {
   std::string name;

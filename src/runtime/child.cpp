@@ -42,7 +42,9 @@ bool answer_on(int& pipe, int status, const std::string& text) {
 // The whole life of a child. It never returns, since the rest of the stack is the parent's.
 [[noreturn]] void be_child(const std::function<std::string(const Child::Report&)>& work, int pipe,
                            pid_t parent) noexcept {
-  const auto report = [&](const Error& error) { answer_on(pipe, static_cast<int>(error.kind()), error.what()); };
+  const auto report = [&](const Error& error) {
+    answer_on(pipe, static_cast<int>(error.kind()), error.what());
+  };
   try {
     check_call(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent, "prctl");
     if (answer_on(pipe, 0, work(report))) _exit(0);
@@ -55,8 +57,9 @@ bool answer_on(int& pipe, int status, const std::string& text) {
 }  // namespace
 
 Child::Child(const std::function<std::string(const Report&)>& work) {
-  check_call(std::signal(SIGCHLD, SIG_DFL) != SIG_ERR, "signal");  // if ignored, no one could wait for a child
-  flush_output();                                                  // or the child would print it again
+  check_call(std::signal(SIGCHLD, SIG_DFL) != SIG_ERR,
+             "signal");  // if ignored, no one could wait for a child
+  flush_output();        // or the child would print it again
   std::array<int, 2> ends{};
   check_call(pipe(ends.data()) == 0, "pipe");
   const pid_t parent = getpid();

@@ -71,7 +71,8 @@ void Executor::load(const Program& program) {
   for (int repeat = 0; repeat < std::ssize(plan_.step); ++repeat) {
     if (&plan_.step[repeat].program == &program) loaded.repeat = repeat;
   }
-  const auto detail = times_operators_ && loaded.repeat >= 0 ? Timers::Detail::operators : Timers::Detail::waits;
+  const auto detail =
+      times_operators_ && loaded.repeat >= 0 ? Timers::Detail::operators : Timers::Detail::waits;
   for (size_t turn = 0; turn < 2; ++turn)
     loaded.turns[turn] = {pages_[turn], std::make_unique<Timers>(device_, program, detail)};
 }

@@ -1,5 +1,5 @@
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 dpdemo_library(train
-  USES dpdemo_data dpdemo_executor dpdemo_models
-  PRIVATE dpdemo_cpu dpdemo_links nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  USES dpdemo_data dpdemo_links dpdemo_models
+  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -157,7 +157,7 @@ Checkpoint read_checkpoint(const fs::path& folder) {
 CheckpointDraft::CheckpointDraft(const fs::path& run) : partial_(run / checkpoints_folder / partial_folder) {
   std::error_code error;
   fs::create_directories(folder(), error);
-  if (error) fail(Failure::internal, "cannot make the folder '{}': {}.", folder().string(), error.message());
+  if (error) fail_to_write(folder(), error.value());
   sync_to_disk(run);
 }
 

@@ -8,7 +8,6 @@
 
 #include "core/disk.h"
 #include "core/step_state.h"
-#include "train/history.h"
 
 // Checkpoints on the disk (docs/checkpoints.md). Each is a folder, RUN/checkpoints/step-N, which gets that
 // name only when it is whole. train/snapshot.h moves the tensors in and out.
@@ -17,6 +16,23 @@ namespace dpdemo {
 inline constexpr const char* checkpoints_folder = "checkpoints";
 inline constexpr const char* weights_file = "model.safetensors";
 inline constexpr const char* optimizer_file = "optimizer.safetensors";
+
+struct Evaluation {
+  int64_t step = 0;
+  int64_t correct = 0;
+  int64_t images = 0;
+
+  double accuracy() const { return static_cast<double>(correct) / static_cast<double>(images); }
+};
+
+// What a run's summary tells of its steps so far. Checkpoints carry it, so it covers the whole run.
+struct History {
+  int64_t skipped_steps = 0;
+  float loss_scale = 1;
+  float loss = 0;                             // known only to a last stage
+  std::map<std::string, float> phase_losses;  // the latest of each named phase
+  std::vector<Evaluation> evaluations;
+};
 
 // What must stay as it is for a checkpoint to be of use, as in {"batch", "128"}.
 using Identity = std::map<std::string, std::string>;

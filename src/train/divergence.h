@@ -16,6 +16,8 @@ class DivergenceWatch {
   void note(int learner, float loss, const StepState& state);
   // With Failure::diverged.
   void fail_if_hopeless(int64_t step) const;
+  // After the last step, no later one can make good a loss that is not finite.
+  void fail_unless_finite(const History& history, int64_t step) const;
   // Whether no learner's latest update looked like the start of that.
   bool healthy() const;
 
@@ -24,5 +26,9 @@ class DivergenceWatch {
   std::vector<int> hopeless_updates_;  // in a row, by learner
   std::string verdict_;                // empty while there is hope
 };
+
+// For a network that gave no finite output when it was evaluated. The last update may have ruined it, and no
+// loss would show that.
+void fail_if_ending_on_nan(const Job& job, int64_t step);
 
 }  // namespace dpdemo

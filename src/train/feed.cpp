@@ -11,8 +11,8 @@ std::span<T> field(std::span<std::byte> inbox, int64_t offset, int64_t count) {
 }  // namespace
 
 int decoding_threads(const Job& job) {
-  const size_t cores =
-      job.cuda ? std::thread::hardware_concurrency() / job.devices.size() : job.devices[0].cores.size();
+  const size_t own = job.devices[0].cores.size();
+  const size_t cores = own > 0 ? own : std::thread::hardware_concurrency() / job.devices.size();
   return static_cast<int>(std::clamp<size_t>(cores, 1, 16));
 }
 

@@ -7,7 +7,8 @@
 
 namespace dpdemo {
 
-// A CPU device's threads share its cores. A GPU's rank has its part of the host's.
+// A device that has cores of its own shares them with these threads. Any other rank has its part of the
+// host's.
 int decoding_threads(const Job& job);
 
 // Hands a device its micro-batches, one after another, from the stream that all ranks share. Each phase of a

@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "core/random.h"
 #include "models/gans.h"
 #include "models/models.h"
 #include "plan/request.h"
@@ -40,8 +39,5 @@ struct Gan {
   float truncation = 1;  // draws w, or DCGAN's z, towards its mean by this factor
   int sample_side = 0;   // if not 0, larger images are averaged down to this
 };
-
-// The key of the picture that has this seed.
-constexpr uint64_t latent_key(uint64_t seed) { return random_bits(random_key(0, Draw::latents), seed); }
 
 }  // namespace dpdemo

@@ -4,148 +4,207 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/units.h"
-#include "train/model_card.h"
-#include "train/variables.h"
+#include "train/weights.h"
 
 namespace dpdemo {
 namespace {
 
-// timm has names of its own for VGG's last three layers. It keeps two of them as convolutions, whose numbers
-// are in the same order as a linear layer's.
-std::pair<std::string, Shape> as_in_torchvision(const StoredTensor& tensor) {
-  for (const auto& [theirs, ours] : {std::pair<std::string, std::string>{"pre_logits.fc1", "classifier.0"},
-                                     {"pre_logits.fc2", "classifier.3"},
-                                     {"head.fc", "classifier.6"}}) {
-    if (!is_within(tensor.name, theirs)) continue;
-    Shape shape = tensor.shape;
-    if (shape.size() == 4) shape = {shape[0], shape[1] * shape[2] * shape[3]};
-    return {ours + tensor.name.substr(theirs.size()), shape};
-  }
-  return {tensor.name, tensor.shape};
+std::set<std::string> wanted_names(const Graph& graph) {
+  std::set<std::string> names;
+  for (const StoredTensor& tensor : file_tensors(graph)) names.insert(tensor.name);
+  return names;
 }
 
-bool differ_only_at(const Shape& stored, Shape wanted, size_t axis) {
-  if (stored.size() != wanted.size() || axis >= wanted.size() || stored == wanted) return false;
-  wanted[axis] = stored[axis];
-  return stored == wanted;
+// "fc" in "fc.weight".
+std::string first_part(const std::string& name) { return name.substr(0, name.find('.')); }
+
+bool are_unnamed(const std::vector<std::string>& classes) {
+  return classes == numbered_classes(static_cast<int>(classes.size()));
 }
 
-// The shapes that the file should have. They are the network's, but for the file's number of classes.
-std::vector<StoredTensor> expected_tensors(const InitFile& file, const Graph& graph) {
-  std::vector<StoredTensor> tensors = file_tensors(graph);
-  const auto head = std::ranges::find(graph.variables, std::ssize(graph.layers) - 1, &Variable::layer);
-  if (head == graph.variables.end() || !file.tensors().contains(head->name)) return tensors;
-  const Shape& stored = file.tensors().at(head->name).shape;
-  if (!differ_only_at(stored, head->file_shape, 0)) return tensors;
-  for (const Variable& variable : std::span(head, graph.variables.end())) {
-    for (const std::string& name : file_names(variable)) {
-      std::ranges::find(tensors, name, &StoredTensor::name)->shape[0] = stored[0];
-    }
-  }
-  return tensors;
+// Where a folder's name was not UTF-8, a card may have the replacement character in its place.
+bool lost_names(const std::vector<std::string>& classes) {
+  return std::ranges::any_of(
+      classes, [](const std::string& name) { return name.find("\uFFFD") != std::string::npos; });
 }
 
 std::string advice_for(const StoredTensor& stored, const StoredTensor& wanted, const Graph& graph) {
-  const bool first_filter = wanted.name == graph.variables[0].name && wanted.shape.size() == 4;
-  if (first_filter && differ_only_at(stored.shape, wanted.shape, 1)) {
-    if (stored.shape[1] == 3)
+  Shape with_other_channels = wanted.shape;
+  if (wanted.name == graph.variables[0].name && wanted.shape.size() == 4) {
+    with_other_channels[1] = 3;
+    if (stored.shape == with_other_channels)
       return "The weights are for colour images. Add --channels 3 to read the data as colour.";
-    if (stored.shape[1] == 1)
+    with_other_channels[1] = 1;
+    if (stored.shape == with_other_channels)
       return "The weights are for grey images. Add --channels 1 to read the data as grey.";
   }
   return "Is it for the same --model and --resolution?";
 }
 
-// Weights expect the numbers that they were trained on.
-std::string normalization_advice(const InitFile& file, const std::string& path, const Graph& graph,
-                                 Normalization used) {
-  if (const std::optional<ModelCard> card = read_model_card(file.reader().metadata(), path)) {
-    if (card->normalization == used) return "";
-    return fmt::format("These weights were trained with --normalize {}, which this run does not use.",
-                       name_of(card->normalization));
-  }
-  const bool foreign = !file.reader().metadata().contains(format_key);
-  if (!foreign || used == Normalization::imagenet || graph.tensors[graph.pixels].channels() != 3) return "";
-  return "If these weights were trained on ImageNet, as torchvision's and timm's are, add --normalize "
-         "imagenet.";
-}
-
 }  // namespace
 
-InitFile::InitFile(const std::filesystem::path& path) : reader_(path) {
-  const bool timm_vgg =
-      std::ranges::count(reader_.tensors(), "pre_logits.fc1.weight", &StoredTensor::name) > 0 &&
-      !reader_.metadata().contains(format_key);
-  for (const StoredTensor& tensor : reader_.tensors()) {
-    if (tensor.name.ends_with(".num_batches_tracked")) continue;
-    const auto [name, shape] = timm_vgg ? as_in_torchvision(tensor) : std::pair(tensor.name, tensor.shape);
-    tensors_[name] = {tensor.name, shape};
+InitFile::InitFile(const std::filesystem::path& path, const Graph& graph,
+                   const std::vector<std::string>& classes)
+    : graph_(graph),
+      reader_(path),
+      card_(read_model_card(reader_.metadata(), path.string())),
+      names_(under_our_names(reader_, wanted_names(graph))),
+      rows_(classes.size(), -1) {
+  if (!classes.empty()) match_classes(classes);
+  check_tensors();
+  refuse_frozen_fresh_values();
+}
+
+bool InitFile::in_head(const Variable& variable) const {
+  return !rows_.empty() && variable.layer == std::ssize(graph_.layers) - 1;
+}
+
+int64_t InitFile::kept_classes() const { return std::ssize(rows_) - std::ranges::count(rows_, -1); }
+
+// Names decide where both sides have them. Otherwise only the same number of classes can be the same classes.
+void InitFile::match_classes(const std::vector<std::string>& classes) {
+  const std::string& layer = graph_.layers.back();
+  const auto head = std::ranges::find_if(graph_.variables, [&](const Variable& one) { return in_head(one); });
+  const auto stored = head == graph_.variables.end() ? names_.tensors.end() : names_.tensors.find(head->name);
+  if (stored == names_.tensors.end()) {
+    head_note_ = fmt::format("The file has no last layer ('{}'), so that layer starts afresh.", layer);
+    return;
   }
-}
+  stored_classes_ = stored->second.shape.empty() ? 1 : stored->second.shape[0];
+  const bool as_many = stored_classes_ == std::ssize(classes);
+  const std::vector<std::string> known =
+      card_ && std::ssize(card_->classes) == stored_classes_ ? card_->classes : std::vector<std::string>();
+  const bool named = !are_unnamed(known) && !are_unnamed(classes) && !lost_names(known);
 
-bool InitFile::supplies(const Variable& variable) const {
-  const auto found = tensors_.find(file_names(variable)[0]);
-  return found != tensors_.end() && found->second.shape == variable.file_shape;
-}
+  std::map<std::string, int64_t> row_of;
+  for (int64_t row = 0; row < std::ssize(known); ++row) row_of[known[row]] = row;
+  for (size_t i = 0; i < classes.size(); ++i) {
+    const auto found = row_of.find(stored_name(classes[i]));
+    if (found != row_of.end() && (named || as_many)) rows_[i] = found->second;
+  }
 
-std::vector<float> InitFile::read(const Placement& placement, std::vector<std::string> names) const {
-  for (std::string& name : names) name = tensors_.at(name).name;
-  return read_variable(placement, reader_, names);
-}
-
-std::vector<std::string> check_init_file(const std::filesystem::path& path, const Graph& graph,
-                                         Normalization normalization) {
-  const InitFile file(path);
-  std::map<std::string, StoredTensor> unused = file.tensors();
-  for (const StoredTensor& wanted : expected_tensors(file, graph)) {
-    const auto entry = unused.extract(wanted.name);
-    if (entry.empty()) {
-      fail(Failure::input, "--init: {} has no tensor '{}'. Is it for the same --model?", path.string(),
-           wanted.name);
+  if (kept_classes() == std::ssize(classes)) {
+    if (!as_many || !std::ranges::is_sorted(rows_)) {
+      head_note_ =
+          fmt::format("The rows of '{}' are put in the order of the data's classes, by name.", layer);
     }
-    const StoredTensor& stored = entry.mapped();
-    if (stored.shape != wanted.shape) {
-      fail(Failure::input, "--init: '{}' is [{}] in {}, but the network needs [{}]. {}", stored.name,
-           fmt::join(stored.shape, ","), path.string(), fmt::join(wanted.shape, ","),
-           advice_for(stored, wanted, graph));
+  } else if (as_many && !named) {
+    std::iota(rows_.begin(), rows_.end(), 0);
+    head_note_ =
+        fmt::format("'{}' is kept, and its {} classes are taken to be the data's, in the same order.", layer,
+                    stored_classes_);
+  } else if (kept_classes() > 0) {
+    head_note_ =
+        fmt::format("'{}' keeps {} class(es) by name. The data's other {}, such as '{}', start afresh.",
+                    layer, kept_classes(), std::ssize(classes) - kept_classes(),
+                    classes[std::ranges::find(rows_, -1) - rows_.begin()]);
+  } else if (as_many) {
+    head_note_ = fmt::format(
+        "The file's '{}' is for other classes, such as '{}', so that layer starts afresh.", layer, known[0]);
+  } else {
+    head_note_ =
+        fmt::format("The file's '{}' is for {} classes and the data has {}, so that layer starts afresh.",
+                    layer, stored_classes_, classes.size());
+  }
+}
+
+void InitFile::check_tensors() {
+  const std::string path = reader_.path().string();
+  std::map<std::string, StoredTensor> unused = names_.tensors;
+  std::set<std::string> scopes;  // of what is loaded
+  for (const Variable& variable : graph_.variables) {
+    if (in_head(variable) && stored_classes_ == 0) continue;
+    for (StoredTensor wanted : file_tensors(variable)) {
+      if (in_head(variable)) wanted.shape[0] = stored_classes_;
+      const auto entry = unused.extract(wanted.name);
+      if (entry.empty()) {
+        fail(Failure::input, "--init: {} has no tensor '{}{}'{}. Is it for the same --model?", path,
+             names_.prefix, wanted.name,
+             unused.empty() ? "" : ", and has names like '" + unused.begin()->second.name + "'");
+      }
+      const StoredTensor& stored = entry.mapped();
+      if (stored.shape != wanted.shape) {
+        fail(Failure::input, "--init: '{}' is [{}] in {}, but the network needs [{}]. {}", stored.name,
+             fmt::join(stored.shape, ","), path, fmt::join(wanted.shape, ","),
+             advice_for(stored, wanted, graph_));
+      }
+      scopes.insert(first_part(wanted.name));
     }
   }
-  if (!unused.empty()) {
-    fail(Failure::input, "--init: the network has no place for '{}' in {}. Is it for the same --model?",
-         unused.begin()->second.name, path.string());
-  }
 
+  // A file without our last layer may have a head of its own. Anything else is a sign of another network.
+  for (const auto& [name, tensor] : unused) {
+    if (rows_.empty() || stored_classes_ > 0 || scopes.contains(first_part(name))) {
+      fail(Failure::input, "--init: the network has no place for '{}' in {}. Is it for the same --model?",
+           tensor.name, path);
+    }
+    names_.outside.insert(tensor.name);
+  }
+}
+
+void InitFile::refuse_frozen_fresh_values() const {
+  for (const Variable& variable : graph_.variables) {
+    if (!in_head(variable) || variable.learner != Variable::frozen || kept_classes() == std::ssize(rows_))
+      continue;
+    fail(Failure::input,
+         "--freeze: '{}' starts afresh, since {} lacks it for the data's classes. Leave it free to learn.",
+         variable.name, reader_.path().string());
+  }
+}
+
+std::vector<float> InitFile::read(const Placement& placement, std::vector<std::string> names,
+                                  const std::function<std::vector<float>()>& fresh) const {
+  for (std::string& name : names) name = names_.tensors.at(name).name;
+  std::vector<float> stored = read_variable(placement, reader_, names);
+  if (!in_head(placement.variable)) return stored;
+
+  std::vector<float> values = fresh();
+  const int64_t classes = std::ssize(rows_);
+  const int64_t width = std::ssize(values) / std::ssize(names) / classes;
+  for (int64_t part = 0; part < std::ssize(names); ++part) {
+    for (int64_t i = 0; i < classes; ++i) {
+      if (rows_[i] < 0) continue;
+      std::copy_n(&stored[(part * stored_classes_ + rows_[i]) * width], width,
+                  &values[(part * classes + i) * width]);
+    }
+  }
+  return values;
+}
+
+std::vector<std::string> InitFile::notes(Normalization used) const {
   int64_t parameters = 0;
   std::set<std::string> types;
-  const Variable* replaced = nullptr;
-  for (const Variable& variable : graph.variables) {
-    if (!variable.is_parameter()) continue;
-    if (file.supplies(variable)) {
-      parameters += graph.tensors[variable.value].elements();
-      types.insert(file.reader().dtype(file.tensors().at(variable.name).name));
-    } else if (variable.learner == Variable::frozen) {
-      fail(Failure::input,
-           "--freeze: '{}' starts afresh, since {} is for another number of classes. Leave it free to learn.",
-           variable.name, path.string());
-    } else {
-      replaced = &variable;
-    }
+  for (const Variable& variable : graph_.variables) {
+    if (!variable.is_parameter() || !supplies(variable)) continue;
+    const int64_t elements = graph_.tensors[variable.value].elements();
+    parameters += in_head(variable) ? elements / std::ssize(rows_) * kept_classes() : elements;
+    types.insert(reader_.dtype(names_.tensors.at(variable.name).name));
   }
+  std::vector<std::string> notes{fmt::format("Loaded {} of {} parameters from {} ({}){}.",
+                                             format_count(parameters), format_count(graph_.parameter_count()),
+                                             reader_.path().string(), fmt::join(types, ", "),
+                                             names_.prefix.empty() ? "" : ", under '" + names_.prefix + "'")};
+  if (!names_.outside.empty()) {
+    notes.push_back(fmt::format("Left out {} tensor(s) that are not part of the network, such as '{}'.",
+                                names_.outside.size(), *names_.outside.begin()));
+  }
+  if (!head_note_.empty()) notes.push_back(head_note_);
 
-  std::vector<std::string> notes{fmt::format("Loaded {} of {} parameters from {} ({}).",
-                                             format_count(parameters), format_count(graph.parameter_count()),
-                                             path.string(), fmt::join(types, ", "))};
-  if (replaced != nullptr) {
-    notes.push_back(fmt::format(
-        "The file's '{}' is for {} classes and the data has {}, so that layer starts afresh.",
-        graph.layers.back(), file.tensors().at(replaced->name).shape[0], replaced->file_shape[0]));
+  // Weights expect the numbers that they were trained on.
+  if (card_ && card_->normalization != used) {
+    notes.push_back(
+        fmt::format("These weights were trained with --normalize {}, which this run does not use.",
+                    name_of(card_->normalization)));
+  } else if (!reader_.metadata().contains(format_key) && !rows_.empty() && used != Normalization::imagenet &&
+             graph_.tensors[graph_.pixels].channels() == 3) {
+    notes.emplace_back(
+        "If these weights were trained on ImageNet, as torchvision's and timm's are, add --normalize "
+        "imagenet.");
   }
-  if (std::string advice = normalization_advice(file, path.string(), graph, normalization); !advice.empty())
-    notes.push_back(advice);
   return notes;
 }
 

@@ -1,38 +1,60 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
+#include <functional>
 #include <string>
 #include <vector>
 
-#include "data/safetensors.h"
 #include "plan/state.h"
-#include "train/inputs.h"
+#include "train/model_card.h"
+#include "train/published_names.h"
 
 namespace dpdemo {
 
-// Weights to start from, saved by dpdemo, torchvision or timm. It shows them under torchvision's names.
+// Weights to start from, saved by dpdemo or by a PyTorch program. They must be the network's, except for a
+// classifier's last layer. That has a row for each class, and starts afresh where the file has none.
 class InitFile {
  public:
-  explicit InitFile(const std::filesystem::path& path);
+  // `classes` are the data's, or none for a GAN. Fails with Failure::input, naming a tensor that does not
+  // fit.
+  InitFile(const std::filesystem::path& path, const Graph& graph, const std::vector<std::string>& classes);
 
-  const SafetensorsReader& reader() const { return reader_; }
-  // Without PyTorch's num_batches_tracked, which we have no use for.
-  const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
+  // Whether any of the variable's values come from the file.
+  bool supplies(const Variable& variable) const { return !in_head(variable) || kept_classes() > 0; }
+  // `fresh` gives the values for the classes that the file does not know.
+  std::vector<float> read(const Placement& placement, std::vector<std::string> names,
+                          const std::function<std::vector<float>()>& fresh) const;
 
-  // Whether it has the variable in the right shape.
-  bool supplies(const Variable& variable) const;
-  std::vector<float> read(const Placement& placement, std::vector<std::string> names) const;
+  // Sentences that tell the user what is loaded, and what is not.
+  std::vector<std::string> notes(Normalization used) const;
 
  private:
+  bool in_head(const Variable& variable) const;
+  int64_t kept_classes() const;
+  void match_classes(const std::vector<std::string>& classes);
+  void check_tensors();
+  void refuse_frozen_fresh_values() const;
+
+  const Graph& graph_;
   SafetensorsReader reader_;
-  std::map<std::string, StoredTensor> tensors_;  // each with the name that it has in the file
+  std::optional<ModelCard> card_;
+  Renamed names_;
+  int64_t stored_classes_ = 0;  // 0 if the file has no last layer
+  std::vector<int64_t> rows_;   // for each of the data's classes, its row in the file, or -1
+  std::string head_note_;
 };
 
-// Fails with Failure::input, naming the tensor, unless the file has just the network's tensors. Only the last
-// layer may differ, in its number of classes, and then starts afresh. Returns sentences that tell the user
-// what is loaded.
-std::vector<std::string> check_init_file(const std::filesystem::path& path, const Graph& graph,
-                                         Normalization normalization);
+// Checks the file for a run whose weights will have this card, and returns its notes.
+inline std::vector<std::string> check_init_file(const std::filesystem::path& path, const Graph& graph,
+                                                const ModelCard& card) {
+  return InitFile(path, graph, card.classes).notes(card.normalization);
+}
+
+inline std::vector<std::string> check_init_file(const std::filesystem::path& path, const Graph& graph,
+                                                Normalization normalization) {
+  const auto head = std::ranges::find(graph.variables, std::ssize(graph.layers) - 1, &Variable::layer);
+  const int count = graph.layers[0].starts_with("generator") ? 0 : static_cast<int>(head->file_shape[0]);
+  return InitFile(path, graph, numbered_classes(count)).notes(normalization);
+}
 
 }  // namespace dpdemo

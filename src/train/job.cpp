@@ -3,46 +3,45 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "links/cluster.h"
-#include "links/launch.h"
-#include "runtime/ranks.h"
+#include "links/world.h"
 #include "runtime/shared_array.h"
-#include "train/open_device.h"
 #include "train/trainer.h"
 
 namespace dpdemo {
 
+// A rank's result leaves its process as CBOR. JSON text could not carry a NaN.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamTimes, compute, link, input, operators)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TimedSpan, repeat, instruction, start, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceUsage, peak_bytes, peak_source, throttled)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evaluation, step, correct, images)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, steps_done, stopped, timed_steps, seconds, times, usage, route,
-                                   skipped_steps, loss_scale, loss, phase_losses, evaluations, traced_step,
-                                   trace)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, steps_done, stopped, timed_steps, seconds, lap_seconds, times,
+                                   usage, route, skipped_steps, loss_scale, loss, phase_losses, evaluations,
+                                   traced_step, trace)
 
-bool owns_run(const Plan& plan) {
-  const Cluster* cluster = Cluster::current();
-  return cluster == nullptr || cluster->rank() == lead_rank(plan);
-}
+bool owns_run(const Plan& plan) { return world().has(lead_rank(plan)); }
 
-JobResult run_job(const Job& job) {
+JobResult run_job(const Job& given) {
+  Job job = given;
+  for (DeviceOptions& device : job.devices) device.kind = job.cuda ? DeviceKind::cuda : device.kind;
+  if (!job.recipe)
+    job.recipe =
+        make_recipe(find_model(job.sample_every > 0 ? "dcgan" : "cnn"), {.sample_every = job.sample_every});
   const SharedArray<Pauses::Board> board(1);
-  const Launch launch{static_cast<int>(job.devices.size()), job.devices[0].timeout_seconds, job.link_speed};
-  const std::vector<std::string> replies = launch_ranks(launch, [&](const Rank& rank, Link& host) {
-    const std::unique_ptr<Device> device = open_device(job.cuda, job.devices, rank.index());
-    Trainer trainer(job, *device, host, Cluster::current() == nullptr ? board.data() : nullptr);
-    RankResult result;
-    rank.guard([&] { result = trainer.run(); });
-    const std::vector<uint8_t> reply = nlohmann::json::to_cbor(result);  // JSON text could not carry a NaN
-    return std::string(reply.begin(), reply.end());
-  });
+  const auto train = [&](const Rank& rank, Device& device, Link& host) {
+    const RankResult result =
+        train_rank(job, rank, device, host, world().forks_ranks() ? board.data() : nullptr);
+    std::string reply;
+    nlohmann::json::to_cbor(result, reply);
+    return reply;
+  };
 
   JobResult result{.lead = lead_rank(job.plan)};
-  for (const std::string& reply : replies)
+  for (const std::string& reply : world().run_on(job.devices, job.link_speed, train))
     result.ranks.push_back(nlohmann::json::from_cbor(reply).get<RankResult>());
   const RankResult& slowest = *std::ranges::max_element(result.ranks, {}, &RankResult::seconds);
   result.images_per_second =
       static_cast<double>(slowest.timed_steps * job.plan.graph.workload.batch) / slowest.seconds;
+  result.spread = result.ranks[result.lead].spread();
   return result;
 }
 

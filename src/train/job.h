@@ -15,7 +15,8 @@
 #include "runtime/executor.h"
 #include "train/checkpoint.h"
 #include "train/picture.h"
-#include "train/rate.h"
+#include "train/recipe.h"
+#include "train/step_clock.h"
 
 namespace dpdemo {
 
@@ -28,7 +29,8 @@ struct StepRecord {
   std::optional<float> gauge;
 };
 
-// Follows a run from within the one rank that knows the loss.
+// Follows a run from within the one rank that knows the loss. If it throws once it has started, the run saves
+// and then fails with that error.
 class Observer {
  public:
   virtual ~Observer() = default;
@@ -39,11 +41,13 @@ class Observer {
   // Comes before each checkpoint. What the observer has written must last as long as that does.
   virtual void saving() = 0;
 };
+using News = std::function<void(Observer&)>;
 
 // A training run with everything decided.
 struct Job {
   const Dataset& data;
   const Plan& plan;
+  std::shared_ptr<const Recipe> recipe;  // without one, nothing is evaluated or sampled
   bool cuda = false;
   std::vector<DeviceOptions> devices;  // by rank
   double link_speed = 0;
@@ -74,14 +78,19 @@ struct Job {
   std::function<std::unique_ptr<Observer>()> observer;
 };
 
-struct RankResult : History {
+// What a recipe has to work with between two steps, while the devices are idle.
+struct Checkup {
+  const Job& job;
+  Executor& executor;
+  Link& host;
+  int64_t step;
+  History& history;
+  std::function<void(const News&)> tell;  // reaches the observer, on the rank that has one
+};
+
+struct RankResult : History, Timing {
   int64_t steps_done = 0;
   bool stopped = false;  // by a signal
-
-  // These leave out the warm-up steps, evaluation and saving.
-  int64_t timed_steps = 0;
-  double seconds = 0;
-  StreamTimes times;  // here `input` is also the time for which the host left the device idle
 
   int64_t traced_step = 0;
   std::vector<TimedSpan> trace;
@@ -94,17 +103,16 @@ struct JobResult {
   std::vector<RankResult> ranks;
   int lead = 0;  // the rank that knows the loss
   double images_per_second = 0;
+  std::optional<double> spread;  // the lead's, as in Timing
 };
 
 // The rank that reports progress: the first replica's last stage.
 inline int lead_rank(const Plan& plan) { return plan.devices.back().stage; }
 
-// Whether this process has the run's folder and shows its result. In a cluster (links/cluster.h) that is the
-// lead rank's process, and otherwise the launcher.
+// Whether this process has the run's folder and shows its result: the one that has the lead rank.
 bool owns_run(const Plan& plan);
 
-// Starts one process per device and waits for them. In a cluster all processes call it, and each runs its
-// own.
+// Trains on a rank for each device, and waits for them. All processes of the world call it together.
 JobResult run_job(const Job& job);
 
 }  // namespace dpdemo

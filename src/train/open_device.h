@@ -1,13 +1,12 @@
 #pragma once
 
-#include <memory>
-#include <vector>
-
-#include "runtime/backend.h"
+#include "links/world.h"
 
 namespace dpdemo {
 
-// Opens a rank's device, from within that rank. `devices` are those of all ranks.
-std::unique_ptr<Device> open_device(bool cuda, const std::vector<DeviceOptions>& devices, int rank);
+inline std::unique_ptr<Device> open_device(bool cuda, std::vector<DeviceOptions> devices, int rank) {
+  if (cuda) devices[rank].kind = DeviceKind::cuda;
+  return open_device(devices[rank], rank, world().forks_ranks() ? devices : std::vector<DeviceOptions>());
+}
 
 }  // namespace dpdemo

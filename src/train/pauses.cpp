@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
-#include "runtime/ranks.h"
-
 namespace dpdemo {
 namespace {
 
 static_assert(Pauses::Board::is_always_lock_free, "a lock would be one process's own");
 
-constexpr std::chrono::duration<double> cluster_interval{2};
+// mpirun gives its ranks one second between SIGTERM and SIGKILL, and the checkpoint needs most of that.
+constexpr std::chrono::duration<double> cluster_interval{0.25};
 
 struct Wish {
   bool save = false;
@@ -22,11 +21,10 @@ struct Wish {
 Pauses::Pauses(const Job& job, Link& host, Board* board)
     : job_(job), host_(host), board_(board), last_pause_(job.steps_done), next_pause_(job.steps_done + 1) {}
 
-bool Pauses::due_after(int64_t step) {
+bool Pauses::due_after(int64_t step, bool stop) {
   if (step == job_.steps) return true;
   if (job_.folder.empty()) return false;
-  const bool asked =
-      board_ != nullptr ? on_the_board(step, stop_requested() || time_to_save()) : step == next_pause_;
+  const bool asked = board_ != nullptr ? on_the_board(step, stop || time_to_save()) : step == next_pause_;
   return asked || scheduled_save(step);
 }
 
@@ -44,23 +42,21 @@ bool Pauses::on_the_board(int64_t step, bool wanted) {
   return marks.pause_after == here;
 }
 
-Pauses::Decision Pauses::decide(int64_t step, bool healthy) {
+Pauses::Decision Pauses::decide(int64_t step, bool healthy, bool stop) {
   if (job_.folder.empty()) return {};
   const double steps_per_interval =
       static_cast<double>(step - last_pause_) * (cluster_interval / (Clock::now() - paused_at_));
-  std::vector<Wish> wishes(host_.size());
-  wishes[host_.rank()] = {
-      .save = healthy && (scheduled_save(step) || time_to_save()),
-      .stop = stop_requested(),
-      .next_pause = step + static_cast<int64_t>(std::clamp(steps_per_interval, 1.0, 1e6))};
-  host_.all_gather(reinterpret_cast<std::byte*>(wishes.data()), sizeof(Wish), host_.everyone());
+  const std::vector<Wish> wishes = host_.collect(
+      Wish{.save = healthy && (scheduled_save(step) || time_to_save()),
+           .stop = stop,
+           .next_pause = step + static_cast<int64_t>(std::clamp(steps_per_interval, 1.0, 1e6))});
 
   const Wish& lead = wishes[lead_rank(job_.plan)];
   next_pause_ = lead.next_pause;
   last_pause_ = step;
   paused_at_ = Clock::now();
-  const bool stop = std::ranges::any_of(wishes, &Wish::stop);
-  return {.save = lead.save || stop || step == job_.steps, .stop = stop};
+  const bool stopping = std::ranges::any_of(wishes, &Wish::stop);
+  return {.save = lead.save || stopping || step == job_.steps, .stop = stopping};
 }
 
 bool Pauses::scheduled_save(int64_t step) const {

@@ -11,7 +11,8 @@ namespace dpdemo {
 // train: the hosts are ahead of their devices, each by another amount, and the devices are using the link.
 //
 // On one machine the ranks note in shared memory how far they are, and one that wants a pause puts it after
-// the furthest. Nobody waits for anybody. A cluster has no such memory, so its ranks pause every few seconds.
+// the furthest. Nobody waits for anybody. A cluster has no such memory, so its ranks pause a few times a
+// second.
 class Pauses {
  public:
   struct alignas(8) Marks {
@@ -28,10 +29,10 @@ class Pauses {
   // All ranks share the `board`. It is null in a cluster.
   Pauses(const Job& job, Link& host, Board* board);
 
-  // Each rank asks after launching each step, and all get the same answer.
-  bool due_after(int64_t step);
+  // Each rank asks after launching each step, and all get the same answer. `stop` is this rank's wish.
+  bool due_after(int64_t step, bool stop);
   // All ranks call this in a pause, with idle devices. Only the lead's `healthy` counts.
-  Decision decide(int64_t step, bool healthy);
+  Decision decide(int64_t step, bool healthy, bool stop);
   void saved() { saved_at_ = Clock::now(); }
 
  private:

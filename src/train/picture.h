@@ -4,9 +4,16 @@
 #include <cmath>
 #include <vector>
 
+#include "core/random.h"
 #include "data/dataset.h"
 
 namespace dpdemo {
+
+// The side of a picture in a sample grid, at most.
+inline constexpr int largest_sample_side = 256;
+
+// The key of the picture that has this seed.
+constexpr uint64_t latent_key(uint64_t seed) { return random_bits(random_key(0, Draw::latents), seed); }
 
 struct Picture {
   ImageShape shape;

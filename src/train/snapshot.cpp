@@ -8,7 +8,7 @@
 
 #include "core/error.h"
 #include "core/pulse.h"
-#include "train/variables.h"
+#include "train/weights.h"
 
 namespace dpdemo {
 namespace {
@@ -147,14 +147,13 @@ class Mover {
 void compare_replicas(const Plan& plan, Executor& executor, Link& host, int64_t step) {
   const DevicePlan& own = plan.devices[host.rank()];
   if (own.replicas.size() == 1) return;
-  std::vector<uLong> checksums(host.size());
-  uLong& checksum = checksums[host.rank()];
+  uLong checksum = 0;
   for (const auto& entry : own.state.placements) {
     std::vector<Bytef> weights(entry.second.value.bytes());
     executor.read(entry.second.value, bytes_of(weights));
     checksum = crc32_z(checksum, weights.data(), weights.size());
   }
-  host.all_gather(bytes_of(checksums).data(), sizeof(uLong), host.everyone());
+  const std::vector<uLong> checksums = host.collect(checksum);
 
   for (int rank : host.everyone()) {
     const int first = plan.devices[rank].replicas[0];
@@ -166,8 +165,11 @@ void compare_replicas(const Plan& plan, Executor& executor, Link& host, int64_t 
   }
 }
 
-void require_finite(const std::vector<float>& values, const Kept& kept, int64_t step) {
-  if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return;
+// The master weights are fp32, so they can hold a number that the operators' fp16 copy cannot.
+void require_finite(const std::vector<float>& values, const Kept& kept, DType working_type, int64_t step) {
+  const bool narrowed = kept.kind == Kept::Kind::weights && working_type == DType::f16;
+  const float limit = narrowed ? 65520 : INFINITY;  // from here on, fp16 rounds to infinity
+  if (std::ranges::all_of(values, [&](float value) { return std::abs(value) < limit; })) return;
   fail(Failure::diverged,
        "training diverged: {} is not finite after step {}, so nothing was saved. Lower --lr.", kept.names[0],
        step);
@@ -179,7 +181,7 @@ void write_file(const Job& job, Mover& mover, const Contents& contents, const st
   SafetensorsWriter file(path);
   for (const Kept& kept : contents.all) {
     std::vector<float> values = mover.gather(kept);
-    require_finite(values, kept, step);
+    require_finite(values, kept, mover.any_placement(kept).value.dtype, step);
     write_variable(mover.any_placement(kept), file, kept.names, std::move(values));
     note_progress();
   }

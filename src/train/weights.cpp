@@ -5,8 +5,10 @@
 #include <numbers>
 #include <optional>
 
+#include "core/half.h"
 #include "core/random.h"
 #include "train/init_file.h"
+#include "train/job.h"
 
 namespace dpdemo {
 namespace {
@@ -17,7 +19,76 @@ float normal_draw(uint64_t key, uint64_t index) {
   return radius * std::cos(2 * std::numbers::pi_v<float> * random_uniform(key, 2 * index + 1));
 }
 
+enum class Order { channels_first, channels_last };
+
+// Turns each output's filter from the other order into `order`.
+void reorder(std::vector<float>& values, const Shape& shape, Order order) {
+  if (shape.size() != 4) return;
+  const int64_t pixels = shape[1] * shape[2];
+  const int64_t rows = order == Order::channels_last ? shape[3] : pixels;
+  const int64_t columns = order == Order::channels_last ? pixels : shape[3];
+  std::vector<float> before(rows * columns);
+  for (auto filter = values.begin(); filter != values.end(); filter += rows * columns) {
+    std::copy_n(filter, before.size(), before.begin());
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column)
+        filter[column * rows + row] = before[row * columns + column];
+    }
+  }
+}
+
 }  // namespace
+
+std::vector<std::string> file_names(const Variable& variable) {
+  if (variable.kind != Variable::Kind::running) return {variable.name};
+  return {variable.name + ".running_mean", variable.name + ".running_var"};
+}
+
+std::string average_name(const Variable& variable) { return "average." + variable.name; }
+
+std::vector<StoredTensor> file_tensors(const Variable& variable) {
+  std::vector<StoredTensor> tensors;
+  for (const std::string& name : file_names(variable)) tensors.push_back({name, variable.file_shape});
+  if (variable.averaged) tensors.push_back({average_name(variable), variable.file_shape});
+  return tensors;
+}
+
+std::vector<StoredTensor> file_tensors(const Graph& graph) {
+  std::vector<StoredTensor> tensors;
+  for (const Variable& variable : graph.variables)
+    std::ranges::copy(file_tensors(variable), std::back_inserter(tensors));
+  return tensors;
+}
+
+std::vector<float> read_variable(const Placement& placement, const SafetensorsReader& file,
+                                 const std::vector<std::string>& names) {
+  std::vector<float> values = file.read(names[0]);
+  if (names.size() > 1) std::ranges::copy(file.read(names[1]), std::back_inserter(values));
+  reorder(values, placement.value.shape, Order::channels_last);
+  return values;
+}
+
+void write_variable(const Placement& placement, SafetensorsWriter& file,
+                    const std::vector<std::string>& names, std::vector<float> values) {
+  reorder(values, placement.value.shape, Order::channels_first);
+  const size_t each = values.size() / names.size();
+  for (size_t i = 0; i < names.size(); ++i) file.write(names[i], std::span(values).subspan(i * each, each));
+}
+
+void write_weights(Executor& executor, const Placement& placement, std::span<const float> values) {
+  for (const Placement::Piece& piece : placement.master) {
+    executor.write(piece.view, std::as_bytes(values.subspan(piece.first, piece.view.elements())));
+  }
+  if (placement.value.dtype == DType::f32) return executor.write(placement.value, std::as_bytes(values));
+  if (placement.value.dtype == DType::i8) {
+    const std::vector<int8_t> whole(values.begin(), values.end());
+    return executor.write(placement.value, std::as_bytes(std::span(whole)));
+  }
+  std::vector<uint16_t> narrow(values.size());
+  std::ranges::transform(values, narrow.begin(),
+                         placement.value.dtype == DType::f16 ? float_to_f16 : float_to_bf16);
+  executor.write(placement.value, std::as_bytes(std::span(narrow)));
+}
 
 std::vector<float> fresh_values(const Placement& placement, uint64_t seed, int index) {
   const Variable& variable = placement.variable;
@@ -34,17 +105,21 @@ std::vector<float> fresh_values(const Placement& placement, uint64_t seed, int i
   return values;
 }
 
-void load_weights(Executor& executor, const State& state, const std::filesystem::path& path, uint64_t seed) {
+void load_weights(Executor& executor, const State& state, const Job& job) {
   std::optional<InitFile> file;
-  if (!path.empty()) file.emplace(path);
+  if (!job.init.empty())
+    file.emplace(job.init, job.plan.graph,
+                 job.recipe ? job.recipe->card(job.data).classes : job.data.classes);
   for (const auto& [index, placement] : state.placements) {
     const Variable& variable = placement.variable;
+    const auto fresh = [&, number = index, &where = placement] {
+      return fresh_values(where, job.seed, number);
+    };
     const bool stored = file && file->supplies(variable);
-    std::vector<float> values =
-        stored ? file->read(placement, file_names(variable)) : fresh_values(placement, seed, index);
+    std::vector<float> values = stored ? file->read(placement, file_names(variable), fresh) : fresh();
     write_weights(executor, placement, values);
     if (!placement.average) continue;
-    if (stored) values = file->read(placement, {average_name(variable)});
+    if (stored) values = file->read(placement, {average_name(variable)}, fresh);
     executor.write(placement.average, std::as_bytes(std::span(values)));
   }
 }

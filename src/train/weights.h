@@ -1,17 +1,38 @@
 #pragma once
 
-#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
 
-#include "train/variables.h"
+#include "data/safetensors.h"
+#include "runtime/executor.h"
 
-// The weights that a run starts from. A rank loads only its own stage's variables, and one at a time.
+// A variable's values in a file, where they have PyTorch's names and layouts, and on a device. Between the
+// two they are fp32, in the device's order.
 namespace dpdemo {
+
+struct Job;
+
+// The file's tensors for a variable. A batch norm's running statistics are two, one after the other.
+std::vector<std::string> file_names(const Variable& variable);
+std::string average_name(const Variable& variable);
+// What a model.safetensors holds for one variable, and for all.
+std::vector<StoredTensor> file_tensors(const Variable& variable);
+std::vector<StoredTensor> file_tensors(const Graph& graph);
+
+std::vector<float> read_variable(const Placement& placement, const SafetensorsReader& file,
+                                 const std::vector<std::string>& names);
+void write_variable(const Placement& placement, SafetensorsWriter& file,
+                    const std::vector<std::string>& names, std::vector<float> values);
+
+// Sets what the operators read, and this device's part of the master weights.
+void write_weights(Executor& executor, const Placement& placement, std::span<const float> values);
 
 // What variable number `index` of a network starts with, in every layout.
 std::vector<float> fresh_values(const Placement& placement, uint64_t seed, int index);
 
-// From a file that has passed check_init_file, and from the seed for what that does not supply. `path` may be
-// empty.
-void load_weights(Executor& executor, const State& state, const std::filesystem::path& path, uint64_t seed);
+// The weights that a job starts from: those of its init file, which has passed check_init_file, and fresh
+// ones for the rest. A rank loads only its own stage's variables, and one at a time.
+void load_weights(Executor& executor, const State& state, const Job& job);
 
 }  // namespace dpdemo

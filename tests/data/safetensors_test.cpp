@@ -111,7 +111,7 @@ TEST_F(Safetensors, RefusesAFileCutAtAnyByte) {
 }
 
 TEST_F(Safetensors, SaysWhatAnotherKindOfFileIs) {
-  expect_file_refused("PK\x03\x04....archive/data.pkl", "save_file(torch.load(");
+  expect_file_refused("PK\x03\x04....archive/data.pkl", "torch.load(");
   expect_file_refused("\x80\x02\x8a\x0al\xfc\x9c\x46\xf9 j\xa8P\x19.", "pickle");
   expect_file_refused("<!doctype html><html></html>", "web page");
   expect_file_refused("version https://example.org/spec/v1\n", "git lfs pull");

@@ -1,16 +1,20 @@
 // --init and --freeze.
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "core/half.h"
 #include "data/safetensors.h"
 #include "tests/infer/fixture.h"
+#include "train/classifier.h"
 #include "train/init_file.h"
+#include "train/weights.h"
 
 namespace dpdemo::test {
 namespace {
 
 using nlohmann::json;
+using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -39,6 +43,14 @@ class Transfer : public WithProgram {
     if (edit) edit(header);
     const uint64_t length = header.dump().size();
     scratch_.write(name, std::string(reinterpret_cast<const char*>(&length), 8) + header.dump() + bytes);
+  }
+
+  void export_renamed(const std::function<std::string(const std::string&)>& rename) {
+    export_as("source", "w.safetensors", "F32", [&](json& header) {
+      json renamed;
+      for (const auto& entry : header.items()) renamed[rename(entry.key())] = entry.value();
+      header = renamed;
+    });
   }
 
   std::string said() { return read_file(scratch_.path() / "stderr.txt"); }
@@ -106,17 +118,88 @@ TEST_F(Transfer, GreyDataCanUseColourWeights) {
   }
 }
 
-TEST_F(Transfer, TimmsVggGetsTorchvisionsNames) {
-  const std::filesystem::path path = scratch_.path() / "vgg.safetensors";
-  SafetensorsWriter::create(
-      path,
-      {{"pre_logits.fc1.weight", {5, 2, 7, 7}}, {"pre_logits.fc2.bias", {5}}, {"head.fc.weight", {3, 5}}},
-      {});
-  const std::map<std::string, StoredTensor> expected{
-      {"classifier.0.weight", {"pre_logits.fc1.weight", {5, 98}}},
-      {"classifier.3.bias", {"pre_logits.fc2.bias", {5}}},
-      {"classifier.6.weight", {"head.fc.weight", {3, 5}}}};
-  EXPECT_EQ(InitFile(path).tensors(), expected);
+TEST_F(Transfer, PrefixesAndWrappersChangeNothing) {
+  const Weights source = train_small("--out source").weights;
+  const std::string init = std::string("--init w.safetensors") + no_update;
+  for (const std::string prefix : {"module.", "state_dict.module._orig_mod.model."}) {
+    export_renamed([&](const std::string& name) { return prefix + name; });
+    EXPECT_EQ(train_small(init).weights, source) << prefix;
+  }
+  export_renamed([](const std::string& name) { return name.starts_with("fc2") ? name : "backbone." + name; });
+  EXPECT_EQ(train_small(init).weights, source);
+}
+
+TEST_F(Transfer, AMissingLastLayerStartsAfresh) {
+  Weights expected = train_small("--out source").weights;
+  const Weights fresh = train_small(no_update).weights;
+  for (const char* name : {"fc2.weight", "fc2.bias"}) expected[name] = fresh.at(name);
+  export_renamed(
+      [](const std::string& name) { return name.starts_with("fc2") ? "projection." + name + ".0" : name; });
+  EXPECT_EQ(train_small(std::string("--init w.safetensors") + no_update).weights, expected);
+  EXPECT_THAT(said(), HasSubstr("has no last layer ('fc2')"));
+  EXPECT_THAT(said(), HasSubstr("Left out 2 tensor(s)"));
+}
+
+// The last layer's biases tell its rows apart. Fresh values are -1.
+TEST_F(Transfer, TheLastLayersRowsFollowTheClassesNames) {
+  using Names = std::vector<std::string>;
+  const auto rows = [&](const Names& stored, const Names& wanted) {
+    const auto graph_for = [&](const Names& classes) {
+      const Model model = find_model((scratch_.path() / "net.toml").string());
+      return Classifier{model, {8, 8, 1}, static_cast<int>(classes.size())}({});
+    };
+    const std::filesystem::path path = scratch_.path() / "w.safetensors";
+    SafetensorsWriter::create(path, file_tensors(graph_for(stored)),
+                              to_metadata({stored, {.shape = {8, 8, 1}}}, "net"));
+    SafetensorsWriter writer(path);
+    std::vector<float> numbers(stored.size());
+    std::iota(numbers.begin(), numbers.end(), 0.0F);
+    writer.write("fc2.bias", numbers);
+    writer.close();
+
+    const Graph graph = graph_for(wanted);
+    const InitFile file(path, graph, wanted);
+    const Variable& bias = graph.variables.back();
+    const auto fresh = [&] { return std::vector<float>(wanted.size(), -1); };
+    return file.supplies(bias) ? file.read({bias, {graph.tensors[bias.value]}}, {bias.name}, fresh) : fresh();
+  };
+  EXPECT_THAT(rows({"cat", "dog", "eel"}, {"eel", "cat", "dog"}), ElementsAre(2, 0, 1));
+  EXPECT_THAT(rows({"0", "1", "2"}, {"2", "0", "1"}), ElementsAre(2, 0, 1));
+  EXPECT_THAT(rows({"cat", "dog", "eel"}, {"ant", "dog"}), ElementsAre(-1, 1));
+  EXPECT_THAT(rows({"cat", "dog"}, {"ant", "bee"}), ElementsAre(-1, -1));
+  EXPECT_THAT(rows({"0", "1"}, {"ant", "bee"}), ElementsAre(0, 1));
+  EXPECT_THAT(rows({"0", "1", "2"}, {"0", "1"}), ElementsAre(-1, -1));
+}
+
+TEST_F(Transfer, OtherLibrariesNamesBecomeTorchvisions) {
+  const auto expect_names = [&](const std::map<std::string, StoredTensor>& expected,
+                                std::vector<StoredTensor> stored = {}) {
+    std::set<std::string> wanted;
+    for (const auto& [name, tensor] : expected) {
+      wanted.insert(name);
+      if (std::ranges::count(stored, tensor.name, &StoredTensor::name) == 0) stored.push_back(tensor);
+    }
+    SafetensorsWriter::create(scratch_.path() / "w.safetensors", stored, {});
+    EXPECT_EQ(under_our_names(SafetensorsReader(scratch_.path() / "w.safetensors"), wanted).tensors,
+              expected);
+  };
+  expect_names({{"features.0.weight", {"features.module.0.weight", {1}}},
+                {"classifier.0.weight", {"pre_logits.fc1.weight", {5, 98}}},
+                {"classifier.3.bias", {"pre_logits.fc2.bias", {5}}},
+                {"classifier.6.weight", {"head.fc.weight", {3, 5}}}},
+               {{"pre_logits.fc1.weight", {5, 2, 7, 7}}});
+  expect_names({{"conv1.weight", {"resnet.embedder.embedder.convolution.weight", {1}}},
+                {"layer4.2.bn3.bias", {"resnet.encoder.stages.3.layers.2.layer.2.normalization.bias", {1}}},
+                {"layer2.0.downsample.0.weight",
+                 {"resnet.encoder.stages.1.layers.0.shortcut.convolution.weight", {1}}},
+                {"fc.bias", {"classifier.1.bias", {1}}}});
+  // Of a network and its moving average, the network is meant. Of two others, we cannot tell which is.
+  expect_names({{"fc.bias", {"model.fc.bias", {1}}}}, {{"ema.fc.bias", {1}}});
+  EXPECT_THAT(
+      [&] {
+        expect_names({{"fc.bias", {"student.fc.bias", {1}}}}, {{"teacher.fc.bias", {1}}});
+      },
+      testing::ThrowsMessage<Error>(HasSubstr("under 'student.' and 'teacher.'")));
 }
 
 TEST_F(Transfer, FrozenLayersCostNoGradientsOptimizerStateOrSavedActivations) {

@@ -260,7 +260,8 @@ TEST(RunApart, OneFailureLeavesTheOthersBe) {
     EXPECT_LT(end.slot, 2);
     ends[end.task] = end.error ? end.error->what() : "done";
   });
-  EXPECT_THAT(ends, ElementsAre("done", "too much", StartsWith("the process exited with status 7"), "done", "done"));
+  EXPECT_THAT(
+      ends, ElementsAre("done", "too much", StartsWith("the process exited with status 7"), "done", "done"));
 }
 
 TEST(RunApart, ASignalReachesTheTasksRanksAndLeavesOutTheRest) {

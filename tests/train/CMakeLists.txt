@@ -4,4 +4,4 @@ dpdemo_test(layouts SOURCES layouts_test.cpp USES dpdemo_test_support)
 dpdemo_test(gan SOURCES gan_gradient_test.cpp gan_test.cpp
             USES dpdemo_test_support dpdemo_train dpdemo_cpu dpdemo_links dpdemo_reference)
 dpdemo_test(checkpoint SOURCES checkpoint_test.cpp interruption_test.cpp resume_test.cpp
-            USES dpdemo_test_support dpdemo_train dpdemo_cpu dpdemo_links)
+            USES dpdemo_test_support dpdemo_train dpdemo_cpu dpdemo_mpirun)

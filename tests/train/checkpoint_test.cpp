@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/cpu_backend.h"
-#include "links/launch.h"
+#include "links/world.h"
 #include "tests/support/program.h"
 #include "train/classifier.h"
 #include "train/trainer.h"
@@ -60,14 +60,13 @@ class Checkpoints : public testing::Test {
   // that.
   Error failure(const Group& ranks, float error) {
     try {
-      launch_ranks({.ranks = 2}, [&](const Rank& rank, Link& host) {
+      world().run({.ranks = 2}, [&](const Rank& rank, Link& host) {
         const auto broken = [&] {
           return std::ranges::count(ranks, rank.index()) > 0 && !list_checkpoints(job_.folder).empty();
         };
         FaultyLink link(host, broken, error);
         const std::unique_ptr<Device> device = open_cpu_device({});
-        Trainer trainer(job_, *device, link, nullptr);
-        rank.guard([&] { trainer.run(); });
+        train_rank(job_, rank, *device, link, nullptr);
         return std::string();
       });
     } catch (const Error& failed) {
@@ -102,7 +101,7 @@ TEST_F(Checkpoints, APauseComesAfterTheFurthestStepThatAnyRankHasBegun) {
   job_.steps = 100;
   job_.checkpoint_every = 0;
   job_.checkpoint_seconds = 1e-12;  // so the lead wants a pause whenever it asks
-  const std::vector<std::string> answers = launch_ranks({.ranks = 1}, [&](const Rank& /*rank*/, Link& host) {
+  const std::vector<std::string> answers = world().run({.ranks = 1}, [&](const Rank& /*rank*/, Link& host) {
     Job content = job_;
     content.checkpoint_seconds = 0;
     Pauses::Board board;
@@ -116,10 +115,17 @@ TEST_F(Checkpoints, APauseComesAfterTheFurthestStepThatAnyRankHasBegun) {
                                        {&behind, 3},
                                        {&ahead, 3},
                                        {&ahead, 4}})
-      said += pauses->due_after(step) ? 'P' : '.';
+      said += pauses->due_after(step, false) ? 'P' : '.';
     return said;
   });
   EXPECT_EQ(answers[0], "....PP.");
+}
+
+TEST(Timing, TheSpreadIsOverQuartersOfTheRun) {
+  Timing timing{.timed_steps = 8, .lap_seconds = {0, 1, 2, 3, 4, 6, 8, 9, 10}};
+  EXPECT_EQ(timing.spread(), 0.5);  // one quarter went at half the speed
+  timing.timed_steps = 7;
+  EXPECT_EQ(timing.spread(), std::nullopt);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "core/text.h"
+#include "tests/support/mpirun.h"
 #include "tests/train/resume_fixture.h"
 
 namespace dpdemo::test {
@@ -61,10 +62,9 @@ TEST_F(Resume, AFullDiskHarmsNoCheckpoint) {
   const auto before = contents("run/checkpoints");
   const uintmax_t kib =
       fs::file_size(at("run/model.safetensors")) * 3 / 2 / 1024;  // Adam's file is twice that
-  const Outcome full =
-      run_in(fmt::format("trap '' XFSZ; ulimit -f {}; \"$@\"", kib), "--resume run --steps 4");
-  EXPECT_EQ(full.exit_code, 1);
-  EXPECT_THAT(full.err, AllOf(HasSubstr("optimizer.safetensors"), HasSubstr("free space"),
+  const Outcome full = run_in(fmt::format("ulimit -f {}; \"$@\"", kib), "--resume run --steps 4");
+  EXPECT_EQ(full.exit_code, 2);
+  EXPECT_THAT(full.err, AllOf(HasSubstr("optimizer.safetensors"), HasSubstr("ulimit -f"),
                               HasSubstr("step 2 is saved")));
   EXPECT_TRUE(contents("run/checkpoints") == before);
   EXPECT_FALSE(fs::exists(at("run/summary.json")));
@@ -115,6 +115,51 @@ TEST_F(Resume, ASignalFinishesTheStepAndSaysHowToGoOn) {
     for (const char* name : {"metrics.csv", "model.safetensors"})
       EXPECT_TRUE(read_file(at(folder) / name) == read_file(unbroken / name)) << name;
   }
+}
+
+// Each script ends a run that has made two steps. None of them may cost a step.
+TEST_F(Resume, EveryEndingThatCanBeSeenComingSavesFirst) {
+  const std::string wait = "until grep -qs ^2, run/metrics.csv || ! kill -0 $!; do sleep 0.01; done; ";
+  std::vector<std::pair<std::string, int>> endings{
+      {R"(env --default-signal=HUP setsid "$@" & )" + wait + "kill -HUP -- -$!; wait $!", 130},
+      {R"(ulimit -S -t 1; "$@")", 130},
+      // The reader of the output goes away, and the next test accuracy cannot be written.
+      {R"(set -o pipefail; "$@" | { until grep -qs ^2, run/metrics.csv; do sleep 0.01; done; })", 2}};
+  if (!mpirun().empty()) {
+    endings.emplace_back(mpirun() + R"( -np 2 "$@" & )" + wait + "kill -USR2 $!; wait $!", 130);
+  }
+  for (const auto& [script, exit_code] : endings) {
+    SCOPED_TRACE(script);
+    fs::remove_all(at("run"));
+    const Outcome ended =
+        run_in(script, classifier + std::string("--gpus 2 --batch 4 --lr 0 --steps 100000000 --out run"));
+    ASSERT_EQ(ended.exit_code, exit_code) << ended.err;
+    const size_t rows = split(read_file(at("run/metrics.csv")), '\n').size() - 2;
+    EXPECT_THAT(checkpoints(), ElementsAre(fmt::format("step-{:06}", rows)));
+    EXPECT_THAT(ended.err, HasSubstr("--resume run"));
+  }
+}
+
+// Each of these is too short for the ten bad steps in a row that end a longer run.
+TEST_F(Resume, ARunThatEndsOnNanHasDiverged) {
+  scratch_.write(
+      "plain.toml",
+      R"(layers = [{ type = "linear", out = 8 }, { type = "linear", out = 8 }, { type = "linear" }])");
+  for (const auto& [flags, reason] :
+       {std::pair{"--precision fp16 --loss-scale 1 --lr 1e4 --steps 5", "the last loss is"},
+        {"--precision fp16 --loss-scale 1 --lr 1e12 --steps 1", "diverged"},
+        {"--lr 1e30 --steps 1", "only infinities or NaNs"}}) {
+    const Outcome outcome =
+        run(classifier + std::string("--model plain.toml --lr-schedule constant ") + flags);
+    EXPECT_EQ(outcome.exit_code, 5) << flags;
+    EXPECT_THAT(outcome.err, HasSubstr(reason));
+  }
+}
+
+TEST_F(Resume, OutputToAFullDiskIsNoInternalError) {
+  const Outcome outcome = run_in(R"("$@" >/dev/full)", classifier + std::string("--steps 1"));
+  EXPECT_EQ(outcome.exit_code, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("free space"));
 }
 
 TEST_F(Resume, TheClockSavesAndARunningRunKeepsItsFolder) {

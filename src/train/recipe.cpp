@@ -1,4 +1,4 @@
-#include "train/rate.h"
+#include "train/recipe.h"
 
 #include <cmath>
 #include <numbers>
@@ -23,6 +23,26 @@ double learning_rate(RateSchedule schedule, double peak, int64_t step, int64_t s
   const double top = 0.3 * length - 1;
   if (now <= top) return glide(start, peak, now / top);
   return glide(peak, start / 1e4, (now - top) / (length - 1 - top));
+}
+
+std::string_view who_takes(Choice choice) {
+  switch (choice) {
+    case Choice::freeze:
+    case Choice::normalize:
+    case Choice::int8:
+    case Choice::other_resolution: return "classifiers";
+    case Choice::width:
+    case Choice::samples:
+    case Choice::ada: return "GANs";
+    case Choice::r1_gamma:
+    case Choice::average_images: break;
+  }
+  return "StyleGAN2";
+}
+
+std::shared_ptr<const Recipe> make_recipe(const Model& model, const RecipeOptions& options) {
+  return model.family == Model::Family::classifier ? classifier_recipe(model, options)
+                                                   : gan_recipe(model, options);
 }
 
 }  // namespace dpdemo

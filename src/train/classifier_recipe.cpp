@@ -1,0 +1,134 @@
+// How a classifier is trained and tested. Its graph is in train/classifier.h.
+#include <algorithm>
+#include <cmath>
+
+#include "data/parallel.h"
+#include "train/classifier.h"
+#include "train/divergence.h"
+#include "train/feed.h"
+#include "train/job.h"
+
+namespace dpdemo {
+namespace {
+
+struct TestCounts {
+  int64_t correct = 0;
+  int64_t finite = 0;
+  int64_t images = 0;
+};
+
+// Each replica takes a stretch of the test set, in proportion to its part of the batch. Its last run is
+// padded with whatever the inbox held, and the padding's logits are not counted.
+TestCounts test_own_stretch(const Job& job, Executor& executor, int own_rank) {
+  const DevicePlan& plan = job.plan.devices[own_rank];
+  const Images& test = *job.data.test;
+  int64_t images_before = 0;
+  for (int rank : plan.replicas) images_before += rank < own_rank ? job.plan.devices[rank].shard.images() : 0;
+  const auto position = [&](int64_t images) { return test.size() * images / job.plan.graph.workload.batch; };
+  const int64_t end = position(images_before + plan.shard.images());
+
+  TestCounts counts;
+  const int64_t classes = std::ssize(job.data.classes);
+  const auto image_bytes = static_cast<size_t>(job.data.shape.bytes());
+  for (int64_t first = position(images_before); first < end; first += plan.shard.largest()) {
+    const Slice slice{first, std::min(plan.shard.largest(), end - first)};
+    const auto fill = [&](Port /*port*/, std::span<std::byte> inbox) {
+      auto* pixels = reinterpret_cast<uint8_t*>(inbox.data() + plan.state.inbox.pixels_offset);
+      read_images(test, first, slice.images, {pixels, slice.images * image_bytes}, decoding_threads(job));
+    };
+    const auto count = [&, slice](Port /*port*/, std::span<std::byte> bytes) {
+      const auto* logits = reinterpret_cast<const float*>(bytes.data());
+      for (int64_t i = 0; i < slice.images; ++i, logits += classes) {
+        const float* best = std::max_element(logits, logits + classes);
+        ++counts.images;
+        if (!std::isfinite(*best)) continue;
+        ++counts.finite;
+        counts.correct += best - logits == test.label(slice.first + i) ? 1 : 0;
+      }
+    };
+    executor.run(plan.evaluate, fill, count);
+  }
+  executor.drain();
+  return counts;
+}
+
+class ClassifierRecipe final : public Recipe {
+ public:
+  ClassifierRecipe(Model model, RecipeOptions options)
+      : model_(std::move(model)), options_(std::move(options)) {}
+
+  Output output() const override { return Output::classes; }
+
+  bool takes(Choice choice) const override {
+    return choice == Choice::freeze || choice == Choice::normalize || choice == Choice::int8 ||
+           choice == Choice::other_resolution;
+  }
+
+  RecipeDefaults defaults() const override { return {.sgd_rate = model_.default_sgd_rate}; }
+
+  DataRequest suit(DataRequest request) const override {
+    request.synthetic_shape = {model_.resolution, model_.resolution, model_.channels};
+    request.synthetic_classes = model_.classes;
+    return request;
+  }
+
+  PlanRequest request(const Dataset& data, Precision precision, const Op& optimizer,
+                      int64_t /*batch*/) const override {
+    return {.network = Classifier{model_, data.shape, static_cast<int>(data.classes.size()),
+                                  options_.normalization, precision, options_.frozen},
+            .learners = {{optimizer}},
+            .dynamic_loss_scale = precision == Precision::fp16,
+            .evaluates = data.test != nullptr};
+  }
+
+  ModelCard card(const Dataset& data) const override {
+    return {data.classes, data.preprocessing, options_.normalization};
+  }
+
+  std::vector<std::string> notes_on_default(const Dataset& data) const override {
+    if (model_.resolution <= 2 * data.shape.height) return {};
+    return {fmt::format("These images are small for {0}. --data synthetic gives it its own {1}x{1}.",
+                        model_.name, model_.resolution)};
+  }
+
+  // After the last step, and after each one that completes an epoch, unless epochs are very short.
+  bool checks_after(const Job& job, int64_t step) const override {
+    const int64_t batch = job.plan.graph.workload.batch;
+    const int64_t period = std::max(job.data.train->size(), 100 * batch);
+    return step == job.steps || step * batch / period > (step - 1) * batch / period;
+  }
+
+  void check(const Checkup& at) const override {
+    Evaluation total{at.step};
+    int64_t finite = 0;
+    for (const TestCounts& part : at.host.collect(test_own_stretch(at.job, at.executor, at.host.rank()))) {
+      total.correct += part.correct;
+      total.images += part.images;
+      finite += part.finite;
+    }
+    if (finite == 0 && total.images > 0) fail_if_ending_on_nan(at.job, at.step);
+    std::erase_if(at.history.evaluations, [&](const Evaluation& earlier) { return earlier.step == at.step; });
+    at.history.evaluations.push_back(total);
+    at.tell([&](Observer& observer) { observer.evaluated(total); });
+  }
+
+  bool fits(const ModelCard& card) const override { return !card.classes.empty(); }
+
+  std::function<Graph(const Workload&)> trained(const ModelCard& card, Precision precision,
+                                                float /*truncation*/) const override {
+    return Classifier{model_, card.preprocessing.shape, static_cast<int>(card.classes.size()),
+                      card.normalization, precision};
+  }
+
+ private:
+  Model model_;
+  RecipeOptions options_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Recipe> classifier_recipe(const Model& model, const RecipeOptions& options) {
+  return std::make_shared<ClassifierRecipe>(model, options);
+}
+
+}  // namespace dpdemo
