@@ -119,14 +119,14 @@ cudaError_t dropout(const Queue& queue, DType type, int64_t samples, int64_t sam
 // These two wait for arithmetic, not for memory, so they use no packs.
 
 template <class T>
-__global__ void map_kernel(int64_t count, const T* x, T* y, MapRule rule) {
+__global__ void map_kernel(int64_t count, const T* x, T* y, op::Formula formula) {
   const int64_t at = thread_number();
-  if (at < count) y[at] = static_cast<T>(rule(static_cast<float>(x[at])));
+  if (at < count) y[at] = static_cast<T>(formula(static_cast<float>(x[at])));
 }
 
-cudaError_t map(const Queue& queue, DType type, int64_t count, Data x, Data y, MapRule rule) {
+cudaError_t map(const Queue& queue, DType type, int64_t count, Data x, Data y, op::Formula formula) {
   return with_type(type, [&]<class T>() {
-    return launch(map_kernel<T>, queue, one_thread_each(count), count, x, y, rule);
+    return launch(map_kernel<T>, queue, one_thread_each(count), count, x, y, formula);
   });
 }
 

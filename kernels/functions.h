@@ -6,31 +6,8 @@
 #include "core/host_device.h"
 #include "core/random.h"
 
-// The functions of Map and the draws of Random, for both back ends.
+// The draws of Random, for both back ends.
 namespace dpdemo::kernels {
-
-enum class Function { power, tanh, softplus, sigmoid, step };  // in the order of op::Map::Function
-
-struct MapRule {
-  Function function;
-  float exponent;
-  float scale;
-  float shift;
-
-  DPDEMO_HOST_DEVICE float operator()(float x) const { return scale * evaluate(x + shift); }
-
-  DPDEMO_HOST_DEVICE float evaluate(float x) const {
-    switch (function) {
-      case Function::power: return powf(x, exponent);
-      case Function::tanh: return tanhf(x);
-      case Function::softplus: return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x)));
-      case Function::sigmoid: return 1 / (1 + expf(-x));
-      case Function::step: break;
-    }
-    if (x > 0) return 1;
-    return x <= 0 ? 0 : x;  // a NaN stays one
-  }
-};
 
 struct Point {
   float x;

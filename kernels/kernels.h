@@ -8,13 +8,14 @@
 
 #include "core/step_state.h"
 #include "core/tensor_type.h"
+#include "graph/ops/functions.h"
 #include "kernels/arithmetic.h"
 #include "kernels/augmentation.h"
 #include "kernels/broadcast.h"
 #include "kernels/functions.h"
 #include "kernels/resampling.h"
 
-// The launchers of our CUDA kernels. graph/ops.h and gan_ops.h say what they compute. They return at once,
+// The launchers of our CUDA kernels. graph/ops/ says what they compute. They return at once,
 // with the launch's status. Tensors are aligned to 16 bytes, and an absent operand is null.
 namespace dpdemo::kernels {
 
@@ -56,7 +57,7 @@ cudaError_t add(const Queue& queue, DType type, int64_t count, Data a, Data b, D
 cudaError_t accumulate(const Queue& queue, DType type, int64_t count, Data x, float* sum);
 cudaError_t dropout(const Queue& queue, DType type, int64_t samples, int64_t sample_size, Data x,
                     const uint64_t* keys, Data y, float probability, uint64_t salt);
-cudaError_t map(const Queue& queue, DType type, int64_t count, Data x, Data y, MapRule rule);
+cudaError_t map(const Queue& queue, DType type, int64_t count, Data x, Data y, op::Formula formula);
 cudaError_t random(const Queue& queue, DType type, int64_t samples, int64_t sample_size, const uint64_t* keys,
                    Data y, uint64_t salt, bool normal);
 

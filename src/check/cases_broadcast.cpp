@@ -89,12 +89,12 @@ void add_sums_of_products(Table& table) {
 }
 
 void add_maps(Table& table) {
-  using Function = op::Map::Function;
+  using op::Function;
   const TensorType type = table.activations({3, 89});
   // The sum x + shift is rounded, and exp magnifies that by the size of its argument.
   const Tolerance tolerance{.absolute = 0x1p-120, .relative = 16 * roundoff};
-  const auto add = [&](const char* note, const op::Map& map, const Values& x) {
-    table.add({map, note, {input(type, with_nans(x))}, {output(type, tolerance, 0)}});
+  const auto add = [&](const char* note, const op::Formula& formula, const Values& x) {
+    table.add({op::Map{formula}, note, {input(type, with_nans(x))}, {output(type, tolerance, 0)}});
   };
   add("inverse root", {Function::power, -0.5F, 2, 1e-8F}, with(table.uniform(0, 30), 0, 0));
   add("square", {Function::power, 2, -0.5F, 1}, table.uniform(0, 3));
@@ -103,7 +103,7 @@ void add_maps(Table& table) {
     add("edge values", {function}, repeating({0, -0.0, 1e-4, 30, -30, 200, -200, infinity, -infinity}));
   }
   const TensorType wide = floats({5000});
-  table.add({op::Map{Function::tanh}, "", {input(wide, table.uniform(-3, 3))}, {output(wide, tolerance)}});
+  table.add({op::Map{{Function::tanh}}, "", {input(wide, table.uniform(-3, 3))}, {output(wide, tolerance)}});
 }
 
 void add_randoms(Table& table) {

@@ -5,10 +5,6 @@
 namespace dpdemo {
 namespace {
 
-using Function = op::Map::Function;
-
-Tensor map(Tensor x, const op::Map& function) { return apply(*x.graph, function, {x.id}, x.type()); }
-
 uint64_t next_salt(Graph& graph) { return random_bits(graph.workload.phase, graph.pen.draws++); }
 
 }  // namespace
@@ -45,12 +41,9 @@ Tensor sum_of_squares(Tensor x, Shape shape, float scale) {
   return apply(*x.graph, op::SumProducts{scale}, {x.id, x.id}, {DType::f32, std::move(shape)});
 }
 
-Tensor power(Tensor x, float exponent, float epsilon) {
-  return map(x, {.exponent = exponent, .shift = epsilon});
+Tensor map(Tensor x, const op::Formula& formula) {
+  return apply(*x.graph, op::Map{formula}, {x.id}, x.type());
 }
-Tensor tanh(Tensor x) { return map(x, {Function::tanh}); }
-Tensor softplus(Tensor x) { return map(x, {Function::softplus}); }
-Tensor above(Tensor x, float threshold) { return map(x, {.function = Function::step, .shift = -threshold}); }
 
 Tensor matmul(Tensor a, Tensor b, bool transpose_b) {
   Shape shape = transpose_b ? Shape{0, b.type().shape[0]} : b.type().shape;
@@ -60,10 +53,7 @@ Tensor matmul(Tensor a, Tensor b, bool transpose_b) {
 
 Tensor convolve(Tensor x, Tensor filter, const op::Slide& slide) {
   const Shape w = filter.type().shape;
-  TensorType y = x.type();
-  for (int axis : {1, 2}) y.shape[axis] = slide.places(y.shape[axis], w[axis]);
-  y.shape[3] = w[0];
-  return apply(*x.graph, op::Conv{slide}, {x.id, filter.id}, y);
+  return apply(*x.graph, op::Conv{slide}, {x.id, filter.id}, slide.over(x.type(), w[1], w[0]));
 }
 
 // A transposed convolution is the gradient of a convolution with respect to its input.

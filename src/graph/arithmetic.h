@@ -3,7 +3,8 @@
 #include "graph/build.h"
 
 // Words with no weights of their own, for networks and losses that are written out as formulas. Operands are
-// repeated along their axes of size 1, as graph/gan_ops.h describes. A result has the type of `a` or `x`.
+// repeated along their axes of size 1, as graph/ops/elements.h describes. A result has the type of `a` or
+// `x`.
 namespace dpdemo {
 
 Tensor operator*(Tensor a, Tensor b);
@@ -18,13 +19,21 @@ Tensor reshape(Tensor x, TensorType type);
 Tensor sum(Tensor x, Shape shape, float scale = 1);
 Tensor sum_of_squares(Tensor x, Shape shape, float scale = 1);
 
-Tensor power(Tensor x, float exponent, float epsilon);  // of x + epsilon
-Tensor tanh(Tensor x);
-Tensor softplus(Tensor x);
-Tensor above(Tensor x, float threshold);  // 1 or 0
+// Functions of each element by itself.
+Tensor map(Tensor x, const op::Formula& formula);
+inline Tensor tanh(Tensor x) { return map(x, {op::Function::tanh}); }
+inline Tensor softplus(Tensor x) { return map(x, {op::Function::softplus}); }
+// Of x + epsilon.
+inline Tensor power(Tensor x, float exponent, float epsilon) {
+  return map(x, {.exponent = exponent, .shift = epsilon});
+}
+// 1 or 0.
+inline Tensor above(Tensor x, float threshold) {
+  return map(x, {.function = op::Function::step, .shift = -threshold});
+}
 
 Tensor matmul(Tensor a, Tensor b, bool transpose_b);
-// `filter` is [out,R,S,in].
+// `filter` is [out,R,R,in].
 Tensor convolve(Tensor x, Tensor filter, const op::Slide& slide);
 // `filter` is [in,R,S,out].
 Tensor convolve_transposed(Tensor x, Tensor filter, const op::Slide& slide);

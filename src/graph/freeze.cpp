@@ -15,7 +15,7 @@ bool is_named(const Graph& graph, const Variable& variable, const std::string& n
 // Drops the node that takes the batch's moments, and hands its readers the running ones.
 void use_running_statistics(Graph& graph, Variable& running) {
   const auto source = graph.nodes.begin() + graph.writers()[running.change];
-  const TensorId moments = source->out[0];
+  const TensorId moments = (*source)[op::BatchMoments::moments];
   graph.nodes.erase(source);
   for (Node& node : graph.nodes) std::ranges::replace(node.in, moments, running.value);
   running.change = no_tensor;

@@ -3,27 +3,37 @@
 namespace dpdemo {
 namespace {
 
-// Tries to make `earlier` also do the work of `node`, which reads its result. `other` is node's other
-// operand.
-bool absorb(Node& earlier, const Node& node, TensorId other) {
-  auto* norm = std::get_if<op::BatchNorm>(&earlier.op);
-  auto* bias = std::get_if<op::BiasAct>(&earlier.op);
-  const auto* act = std::get_if<op::BiasAct>(&node.op);
-  const bool is_relu = act != nullptr && act->relu && other == no_tensor;
-  const bool is_add = std::holds_alternative<op::Add>(node.op);
-
-  if (is_relu && norm != nullptr && act->leak == op::Leak{}) {
+// Tries to make `earlier` also do the work of a plain or leaky ReLU that follows it.
+bool absorb_relu(Node& earlier, const op::BiasAct& relu) {
+  const bool plain = relu.leak == op::Leak{};
+  if (auto* norm = std::get_if<op::BatchNorm>(&earlier.op); norm != nullptr && plain) {
     norm->relu = true;
-  } else if (is_relu && bias != nullptr &&
-             (!bias->relu || (bias->leak == op::Leak{} && act->leak == op::Leak{}))) {
-    *bias = *act;
-  } else if (is_add && norm != nullptr && !norm->relu && earlier.in[4] == no_tensor) {
-    earlier.in[4] = other;
-  } else {
-    return false;
+    return true;
   }
-  earlier.out[0] = node.out[0];
+  auto* bias = std::get_if<op::BiasAct>(&earlier.op);
+  if (bias == nullptr || (bias->relu && !(plain && bias->leak == op::Leak{}))) return false;
+  *bias = relu;
   return true;
+}
+
+// The same for the addition of `other`.
+bool absorb_addition(Node& earlier, TensorId other) {
+  const auto* norm = std::get_if<op::BatchNorm>(&earlier.op);
+  if (norm == nullptr || norm->relu || earlier[norm->residual] != no_tensor) return false;
+  earlier[norm->residual] = other;
+  return true;
+}
+
+bool absorb(Node& earlier, const Node& node) {
+  const TensorId link = earlier.result();
+  if (const auto* act = std::get_if<op::BiasAct>(&node.op)) {
+    return act->relu && node[act->x] == link && node[act->bias] == no_tensor && absorb_relu(earlier, *act);
+  }
+  if (const auto* add = std::get_if<op::Add>(&node.op)) {
+    if (node[add->a] == link) return absorb_addition(earlier, node[add->b]);
+    if (node[add->b] == link) return absorb_addition(earlier, node[add->a]);
+  }
+  return false;
 }
 
 }  // namespace
@@ -32,13 +42,13 @@ void fuse(Graph& graph) {
   const std::vector<int> reads = graph.read_counts();
   std::vector<Node> fused;
   for (Node& node : graph.nodes) {
-    if (!fused.empty() && node.in.size() == 2) {
-      // Only the node just before is tried: the other operand is then sure to be ready in time for it.
-      const TensorId link = fused.back().out[0];
-      const bool sole_reader = reads[link] == 1 && (node.in[0] == link || node.in[1] == link);
-      if (sole_reader && absorb(fused.back(), node, node.in[node.in[0] == link ? 1 : 0])) continue;
+    // Only the node just before is tried: the other operand is then sure to be ready in time for it.
+    const TensorId link = fused.empty() ? no_tensor : fused.back().result();
+    if (link != no_tensor && reads[link] == 1 && absorb(fused.back(), node)) {
+      fused.back()[op::result] = node.result();
+    } else {
+      fused.push_back(std::move(node));
     }
-    fused.push_back(std::move(node));
   }
   graph.nodes = std::move(fused);
 }
@@ -47,12 +57,13 @@ void fuse_backward(Graph& graph, const std::function<bool(int, int)>& together) 
   const std::vector<int> reads = graph.read_counts();
   std::vector<Node> fused;
   for (Node& node : graph.nodes) {
-    if (std::holds_alternative<op::BatchNormSums>(node.op) && node.out[3] != no_tensor) {
+    if (const auto* sums = std::get_if<op::BatchNormSums>(&node.op);
+        sums != nullptr && node[sums->dz] != no_tensor) {
       const Node& add = fused.back();
-      if (std::holds_alternative<op::Add>(add.op) && add.out[0] == node.in[0] && reads[add.out[0]] == 1 &&
-          together(add.layer, node.layer)) {
-        node.in[0] = add.in[0];
-        node.in[4] = add.in[1];
+      if (std::holds_alternative<op::Add>(add.op) && add.result() == node[sums->dy] &&
+          reads[add.result()] == 1 && together(add.layer, node.layer)) {
+        node[sums->dy] = add[op::Add::a];
+        node[sums->more_dy] = add[op::Add::b];
         fused.pop_back();
       }
     }

@@ -8,7 +8,7 @@
 namespace dpdemo {
 namespace {
 
-using Function = op::Map::Function;
+using op::Function;
 
 // Walks the nodes from last to first. Each rule is handed the gradient of a node's result, and passes
 // gradients on to the node's inputs.
@@ -25,15 +25,15 @@ class Backward {
     // frozen layers, which then have nothing to save for it.
     for (const Tensor& input : inputs) wanted_[input.id] = true;
     for (const Node& node : graph_.nodes) {
-      if (node.out[0] != no_tensor && reads_wanted(node)) wanted_[node.out[0]] = true;
+      if (node.result() != no_tensor && reads_wanted(node)) wanted_[node.result()] = true;
     }
 
     gradient_[result.id] = seed.id;
     for (size_t index = graph_.nodes.size(); index-- > 0;) {
       Node& node = graph_.nodes[index];
-      if (!wanted(node.out[0]) || gradient_[node.out[0]] == no_tensor || !reads_wanted(node)) continue;
+      if (!wanted(node.result()) || gradient_[node.result()] == no_tensor || !reads_wanted(node)) continue;
       layer_ = node.layer;
-      std::visit([&](const auto& op) { rule(op, node, gradient_[node.out[0]]); }, node.op);
+      std::visit([&](const auto& op) { follow_rule(op, node); }, node.op);
     }
 
     graph_.nodes.insert(graph_.nodes.end(), nodes_.begin(), nodes_.end());
@@ -44,24 +44,33 @@ class Backward {
   }
 
  private:
+  // An operator that says that it has a gradient does not compile without a rule.
+  template <class Operator>
+  void follow_rule(const Operator& op, Node& node) {
+    if constexpr (Operator::traits.gradient.exists) {
+      rule(op, node, gradient_[node.result()]);
+    } else {
+      fail(Failure::internal, "internal error: {} has no gradient", op.name);
+    }
+  }
+
   // The weights' gradient comes first: it is the last reader of x, so dx can then take x's memory.
   void rule(const op::Conv& conv, Node& node, TensorId dy) {
-    const TensorId x = node.in[0];
-    const TensorId w = node.in[1];
+    const TensorId x = node[conv.x];
+    const TensorId w = node[conv.w];
     derive(w, op::ConvWeightGrad{conv}, {x, dy});
     derive(x, op::ConvInputGrad{conv}, {dy, w});
   }
 
-  void rule(const op::ConvInputGrad& conv, Node& node, TensorId dy) {
-    const TensorId x = node.in[0];
-    const TensorId w = node.in[1];
-    derive(w, op::ConvWeightGrad{conv}, {dy, x});
-    derive(x, op::Conv{conv}, {dy, w});
+  // It is linear in dy and in w, so its gradients are the other two convolutions.
+  void rule(const op::ConvInputGrad& conv, Node& node, TensorId ddx) {
+    derive(node[conv.w], op::ConvWeightGrad{conv}, {ddx, node[conv.dy]});
+    derive(node[conv.dy], op::Conv{conv}, {ddx, node[conv.w]});
   }
 
   void rule(const op::MatMul& product, Node& node, TensorId dc) {
-    const TensorId a = node.in[0];
-    const TensorId b = node.in[1];
+    const TensorId a = node[product.a];
+    const TensorId b = node[product.b];
     if (product.transpose_b) {
       derive(b, op::MatMul{true, product.transpose_a}, {dc, a});
     } else {
@@ -75,32 +84,32 @@ class Backward {
   }
 
   void rule(const op::BiasAct& act, Node& node, TensorId dy) {
-    const TensorId mask = act.relu ? save_mask(node) : no_tensor;
+    const TensorId mask = act.relu ? save_mask(node, act.mask) : no_tensor;
     const TensorId dx = act.relu ? like(dy) : no_tensor;
-    const TensorId dbias = wanted(node.in[1]) ? like(node.in[1]) : no_tensor;
+    const TensorId dbias = wanted(node[act.bias]) ? like(node[act.bias]) : no_tensor;
     if (act.relu || dbias != no_tensor) emit(op::BiasActGrad{act.leak}, {dy, mask}, {dx, dbias});
-    pass(node.in[0], act.relu ? dx : dy);
-    pass(node.in[1], dbias);
+    pass(node[act.x], act.relu ? dx : dy);
+    pass(node[act.bias], dbias);
   }
 
   // With the mask given, it is linear.
   void rule(const op::BiasActGrad& act, Node& node, TensorId dy) {
     const TensorId dx = like(dy);
-    emit(act, {dy, node.in[1]}, {dx, no_tensor});
-    pass(node.in[0], dx);
+    emit(act, {dy, node[act.mask]}, {dx, no_tensor});
+    pass(node[act.dy], dx);
   }
 
-  // dx includes the path through the batch's moments, so BatchMoments needs no rule.
+  // dx includes the path through the batch's moments.
   void rule(const op::BatchNorm& norm, Node& node, TensorId dy) {
-    const TensorId x = node.in[0];
-    const TensorId moments = node.in[1];
-    const TensorId gamma = node.in[2];
-    const TensorId residual = node.in[4];
+    const TensorId x = node[norm.x];
+    const TensorId moments = node[norm.moments];
+    const TensorId gamma = node[norm.gamma];
+    const TensorId residual = node[norm.residual];
     const bool frozen = writer_[moments] < 0;
-    const bool sums = !frozen || wanted(gamma) || wanted(node.in[3]);
+    const bool sums = !frozen || wanted(gamma) || wanted(node[norm.beta]);
 
     // The residual's gradient is dy behind the ReLU. Once that is written out, the mask has done its work.
-    const TensorId mask = norm.relu ? save_mask(node) : no_tensor;
+    const TensorId mask = norm.relu ? save_mask(node, norm.mask) : no_tensor;
     const TensorId dz = norm.relu && wanted(residual) ? like(dy) : no_tensor;
     const TensorId means = like(moments);
     if (sums) {
@@ -109,7 +118,7 @@ class Backward {
       emit(op::BatchNormSums{norm.epsilon, graph_.tensors[x].rows()}, {dy, mask, x, moments, no_tensor},
            {dgamma, dbeta, means, dz});
       pass(gamma, dgamma);
-      pass(node.in[3], dbeta);
+      pass(node[norm.beta], dbeta);
     } else if (dz != no_tensor) {
       emit(op::BiasActGrad{}, {dy, mask}, {dz, no_tensor});
     }
@@ -121,57 +130,60 @@ class Backward {
   }
 
   void rule(const op::MaxPool& pool, Node& node, TensorId dy) {
-    const TensorId choice = node.out[1] = graph_.add_tensor({DType::u8, graph_.tensors[dy].shape});
-    derive(node.in[0], op::MaxPoolGrad{pool, pool.size}, {dy, choice});
+    const TensorId choice = node[pool.choice] = graph_.add_tensor({DType::u8, graph_.tensors[dy].shape});
+    derive(node[pool.x], op::MaxPoolGrad{pool, pool.size}, {dy, choice});
   }
 
-  void rule(const op::AveragePool& /*pool*/, Node& node, TensorId dy) {
-    derive(node.in[0], op::AveragePoolGrad{}, {dy});
+  void rule(const op::AveragePool& pool, Node& node, TensorId dy) {
+    derive(node[pool.x], op::AveragePoolGrad{}, {dy});
   }
 
   void rule(const op::Dropout& dropout, Node& node, TensorId dy) {
-    derive(node.in[0], dropout, {dy, node.in[1]});
+    derive(node[dropout.x], dropout, {dy, node[dropout.keys]});
   }
 
-  void rule(const op::Add& /*add*/, Node& node, TensorId dy) {
-    pass(node.in[0], dy);
-    pass(node.in[1], dy);
+  void rule(const op::Add& add, Node& node, TensorId dy) {
+    pass(node[add.a], dy);
+    pass(node[add.b], dy);
   }
 
   void rule(const op::CrossEntropy& loss, Node& node, TensorId dloss) {
-    derive(node.in[0], op::CrossEntropyGrad{loss.weight}, {node.in[0], node.in[1], dloss});
+    derive(node[loss.logits], op::CrossEntropyGrad{loss.weight},
+           {node[loss.logits], node[loss.labels], dloss});
   }
 
-  void rule(const op::Cast& cast, Node& node, TensorId dy) { derive(node.in[0], cast, {dy}); }
+  void rule(const op::Cast& cast, Node& node, TensorId dy) { derive(node[cast.x], cast, {dy}); }
 
   void rule(const op::MultiplyAdd& product, Node& node, TensorId dy) {
-    const TensorId a = node.in[0];
-    const TensorId b = node.in[1];
-    pass_product(node.in[2], dy, no_tensor, 1);
+    const TensorId a = node[product.a];
+    const TensorId b = node[product.b];
+    pass_product(node[product.c], dy, no_tensor, 1);
     if (a != b) pass_product(b, dy, a, product.scale);
     pass_product(a, dy, b, a == b ? 2 * product.scale : product.scale);
   }
 
   void rule(const op::SumProducts& sum, Node& node, TensorId dy) {
-    const TensorId a = node.in[0];
-    const TensorId b = node.in[1];
+    const TensorId a = node[sum.a];
+    const TensorId b = node[sum.b];
     if (b == no_tensor) return pass_product(a, dy, no_tensor, sum.scale);
     if (a != b) pass_product(b, a, dy, sum.scale);
     pass_product(a, b, dy, a == b ? 2 * sum.scale : sum.scale);
   }
 
   void rule(const op::Map& map, Node& node, TensorId dy) {
-    const TensorId x = node.in[0];
-    const TensorId y = node.out[0];
+    const TensorId x = node[map.x];
+    const TensorId y = node[map.y];
     const TensorId slope = like(x);
     switch (map.function) {
       case Function::power:
-        emit(op::Map{Function::power, map.exponent - 1, map.scale * map.exponent, map.shift}, {x}, {slope});
+        emit(op::Map{{Function::power, map.exponent - 1, map.scale * map.exponent, map.shift}}, {x}, {slope});
         break;
       case Function::tanh:
         emit(op::MultiplyAdd{-1 / map.scale, map.scale}, {y, y, no_tensor}, {slope});
         break;
-      case Function::softplus: emit(op::Map{Function::sigmoid, 1, map.scale, map.shift}, {x}, {slope}); break;
+      case Function::softplus:
+        emit(op::Map{{Function::sigmoid, 1, map.scale, map.shift}}, {x}, {slope});
+        break;
       case Function::sigmoid: emit(op::MultiplyAdd{-1 / map.scale}, {y, y, y}, {slope}); break;
       case Function::step: return;
     }
@@ -179,20 +191,15 @@ class Backward {
   }
 
   void rule(const op::Resample& how, Node& node, TensorId dy) {
-    derive(node.in[0], op::Resample{how.down, how.up, 3 - how.padding, how.gain}, {dy});
+    derive(node[how.x], op::Resample{how.down, how.up, 3 - how.padding, how.gain}, {dy});
   }
 
-  void rule(const op::Warp& /*warp*/, Node& node, TensorId dy) {
-    derive(node.in[0], op::WarpGrad{}, {dy, node.in[1], node.in[2]});
+  void rule(const op::Warp& warp, Node& node, TensorId dy) {
+    derive(node[warp.x], op::WarpGrad{}, {dy, node[warp.geometry], node[warp.colors]});
   }
 
-  void rule(const op::WarpGrad& /*warp*/, Node& node, TensorId dy) {
-    derive(node.in[0], op::Warp{}, {dy, node.in[1], node.in[2]});
-  }
-
-  template <class Other>
-  void rule(const Other& /*op*/, Node& /*node*/, TensorId /*dy*/) {
-    fail(Failure::internal, "internal error: {} has no gradient", Other::name);
+  void rule(const op::WarpGrad& warp, Node& node, TensorId dy) {
+    derive(node[warp.dy], op::Warp{}, {dy, node[warp.geometry], node[warp.colors]});
   }
 
   bool wanted(TensorId tensor) const { return tensor != no_tensor && wanted_[tensor]; }
@@ -206,10 +213,10 @@ class Backward {
   }
 
   // Asks a forward node to write down where its ReLU was open.
-  TensorId save_mask(Node& node) {
-    if (node.out[1] != no_tensor) return node.out[1];
-    const TensorType& y = graph_.tensors[node.out[0]];
-    return node.out[1] = graph_.add_tensor({DType::u8, {y.rows(), divide_up(y.channels(), 8)}});
+  TensorId save_mask(Node& node, op::Out mask) {
+    if (node[mask] != no_tensor) return node[mask];
+    const TensorType& y = graph_.tensors[node.result()];
+    return node[mask] = graph_.add_tensor({DType::u8, {y.rows(), divide_up(y.channels(), 8)}});
   }
 
   void emit(const Op& op, std::vector<TensorId> in, std::vector<TensorId> out) {

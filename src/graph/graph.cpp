@@ -4,6 +4,13 @@
 
 namespace dpdemo {
 
+std::optional<LayerInputs> layer_inputs(const Node& node) {
+  if (const auto* conv = std::get_if<op::Conv>(&node.op)) return LayerInputs{node[conv->x], node[conv->w]};
+  const auto* linear = std::get_if<op::MatMul>(&node.op);
+  if (linear != nullptr && linear->transpose_b) return LayerInputs{node[linear->a], node[linear->b]};
+  return std::nullopt;
+}
+
 TensorId Graph::add_tensor(TensorType type) {
   // Counted in floating point, which cannot overflow. Below this limit no later sum of sizes can either.
   auto bytes = static_cast<double>(size_of(type.dtype));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,18 @@ struct Node {
   std::vector<TensorId> out;
   int layer = 0;  // index into Graph::layers; a gradient node belongs to the layer that it differentiates
   bool backward = false;
+
+  TensorId& operator[](op::Slot operand) { return operand.of(*this); }
+  TensorId operator[](op::Slot operand) const { return operand.of(*this); }
+  TensorId result() const { return (*this)[op::result]; }
 };
+
+// What a convolution or a linear layer reads.
+struct LayerInputs {
+  TensorId x;
+  TensorId weights;
+};
+std::optional<LayerInputs> layer_inputs(const Node& node);
 
 // A value that lasts from step to step.
 struct Variable {

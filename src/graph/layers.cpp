@@ -17,11 +17,10 @@ float initial_spread(Init init, int64_t fan_in, int64_t fan_out) {
 }
 
 // Opens a new layer with its weights.
-TensorId add_filter(Graph& graph, const Scope& net, TensorType type, Shape file_shape, float spread) {
+Tensor add_filter(Graph& graph, const Scope& net, TensorType type, Shape file_shape, float spread) {
   open_layer(graph, net);
   return add_variable(graph, {net["weight"].name(), Variable::Kind::filter, 0, spread, std::move(file_shape)},
-                      std::move(type))
-      .id;
+                      std::move(type));
 }
 
 Tensor add_bias(const Scope& net, Tensor x, Init init, float filter_spread) {
@@ -35,40 +34,36 @@ Shape image_shape(Tensor x, std::string_view what) {
   return shape;
 }
 
-// The result of sliding a window over x.
-TensorType slide_over(Tensor x, int size, const op::Slide& slide, int64_t channels, std::string_view what) {
+void require_room(Tensor x, int size, const op::Slide& slide, std::string_view what) {
   const Shape shape = image_shape(x, what);
   if (std::min(shape[1], shape[2]) + 2 * slide.padding < size) {
     fail(Failure::input,
          "{0} has a {1}x{1} window, but the images are down to {2}x{3} by then. Raise --resolution.", what,
          size, shape[1], shape[2]);
   }
-  return {x.type().dtype, {shape[0], slide.places(shape[1], size), slide.places(shape[2], size), channels}};
 }
 
 }  // namespace
 
 Tensor conv(const Scope& net, Tensor x, const ConvOptions& options) {
   const op::Slide slide{options.stride, options.padding.value_or(options.size / 2)};
-  const TensorType result = slide_over(x, options.size, slide, options.out, net.name());
+  require_room(x, options.size, slide, net.name());
   const int64_t size = options.size;
   const int64_t in = x.channels();
   const float spread = initial_spread(options.init, in * size * size, options.out * size * size);
-  const TensorId filter = add_filter(*x.graph, net, {result.dtype, {options.out, size, size, in}},
-                                     {options.out, in, size, size}, spread);
-  const Tensor y = apply(*x.graph, op::Conv{slide}, {x.id, filter}, result);
+  const Tensor filter = add_filter(*x.graph, net, {x.dtype(), {options.out, size, size, in}},
+                                   {options.out, in, size, size}, spread);
+  const Tensor y = convolve(x, filter, slide);
   return options.bias ? add_bias(net, y, options.init, spread) : y;
 }
 
 Tensor linear(const Scope& net, Tensor x, const LinearOptions& options) {
   TensorType weights = x.type();  // one image's worth of weights for each output
-  const int64_t images = weights.shape[0];
-  const int64_t in = weights.elements() / images;
+  const int64_t in = weights.elements() / x.images();
   weights.shape[0] = options.out;
   const float spread = initial_spread(options.init, in, options.out);
-  const TensorId filter = add_filter(*x.graph, net, weights, {options.out, in}, spread);
-  const Tensor y = apply(*x.graph, op::MatMul{.transpose_b = true}, {x.id, filter},
-                         {weights.dtype, {images, options.out}});
+  const Tensor filter = add_filter(*x.graph, net, weights, {options.out, in}, spread);
+  const Tensor y = matmul(x, filter, /*transpose_b=*/true);
   return options.bias ? add_bias(net, y, options.init, spread) : y;
 }
 
@@ -99,8 +94,9 @@ Tensor max_pool(Tensor x, const PoolOptions& options) {
     fail(Failure::input, "max-pooling takes a size of at most 16, and padding of at most half the size");
   }
   const op::Slide slide{options.stride, options.padding};
+  require_room(x, options.size, slide, "max-pooling");
   return apply(*x.graph, op::MaxPool{slide, options.size}, {x.id},
-               slide_over(x, options.size, slide, x.channels(), "max-pooling"), {no_tensor});
+               slide.over(x.type(), options.size, x.channels()), {no_tensor});
 }
 
 Tensor average_pool(Tensor x, int64_t height, int64_t width) {

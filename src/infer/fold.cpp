@@ -20,19 +20,20 @@ std::optional<Linear> layer_before(const Graph& graph, TensorId x) {
   Linear linear{.product = x};
   const Node* node = &graph.nodes[writers[x]];
   if (const auto* bias = std::get_if<op::BiasAct>(&node->op); bias != nullptr && !bias->relu) {
-    linear = {.product = node->in[0], .bias = node->in[1]};
+    linear = {.product = (*node)[bias->x], .bias = (*node)[bias->bias]};
     node = &graph.nodes[writers[linear.product]];
   }
-  if (!is_product(*node) || reads[x] != 1 || reads[linear.product] != 1) return std::nullopt;
-  linear.weights = node->in[1];
+  const std::optional<LayerInputs> product = layer_inputs(*node);
+  if (!product || reads[x] != 1 || reads[linear.product] != 1) return std::nullopt;
+  linear.weights = product->weights;
   return linear;
 }
 
 // Leaves the new bias in the place of the batch norm's beta.
 void fold_values(Network& network, const Linear& linear, const Node& norm) {
-  const std::vector<float>& moments = network.values_of(norm.in[1]);
-  const std::vector<float>& gamma = network.values_of(norm.in[2]);
-  std::vector<float>& beta = network.values_of(norm.in[3]);
+  const std::vector<float>& moments = network.values_of(norm[op::BatchNorm::moments]);
+  const std::vector<float>& gamma = network.values_of(norm[op::BatchNorm::gamma]);
+  std::vector<float>& beta = network.values_of(norm[op::BatchNorm::beta]);
   std::vector<float>& weights = network.values_of(linear.weights);
   const size_t channels = gamma.size();
   const size_t row = weights.size() / channels;
@@ -52,18 +53,21 @@ void fold_batch_norms(Network& network) {
   std::vector<Node> nodes;
   for (const Node& node : graph.nodes) {
     const auto* norm = std::get_if<op::BatchNorm>(&node.op);
-    const std::optional<Linear> linear = norm != nullptr ? layer_before(graph, node.in[0]) : std::nullopt;
+    const std::optional<Linear> linear = norm != nullptr ? layer_before(graph, node[norm->x]) : std::nullopt;
     if (!linear) {
       nodes.push_back(node);
       continue;
     }
     fold_values(network, *linear, node);
     TensorId sum = linear->product;
-    if (const TensorId residual = node.in[4]; residual != no_tensor) {
+    if (const TensorId residual = node[norm->residual]; residual != no_tensor) {
       sum = graph.add_tensor(graph.tensors[sum]);
       nodes.push_back({op::Add{}, {linear->product, residual}, {sum}, node.layer});
     }
-    nodes.push_back({op::BiasAct{.relu = norm->relu}, {sum, node.in[3]}, node.out, node.layer});
+    nodes.push_back({op::BiasAct{.relu = norm->relu},
+                     {sum, node[norm->beta]},
+                     {node[norm->y], node[norm->mask]},
+                     node.layer});
   }
   graph.nodes = std::move(nodes);
   network.prune();

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "infer/network.h"
-
 namespace dpdemo {
 namespace {
 
@@ -33,16 +31,16 @@ class Readers {
 Int8Layer layer_from(const Graph& graph, const Readers& readers, int product, std::set<int>& taken) {
   Int8Layer layer{product};
   while (!layer.relu) {
-    const TensorId result = graph.nodes[layer.last_node()].out[0];
+    const TensorId result = graph.nodes[layer.last_node()].result();
     const int next = readers.only(result);
     if (next < 0) break;
     const Node& node = graph.nodes[next];
     if (const auto* act = std::get_if<op::BiasAct>(&node.op); act != nullptr && act->leak == op::Leak{}) {
-      if (node.in[1] != no_tensor) layer.biases.push_back(node.in[1]);
+      if (node[act->bias] != no_tensor) layer.biases.push_back(node[act->bias]);
       layer.relu = act->relu;
     } else if (std::holds_alternative<op::Add>(node.op) && layer.residual == no_tensor &&
                taken.insert(next).second) {
-      layer.residual = node.in[node.in[0] == result ? 1 : 0];
+      layer.residual = node[op::Add::a] == result ? node[op::Add::b] : node[op::Add::a];
     } else {
       break;
     }
@@ -54,7 +52,7 @@ Int8Layer layer_from(const Graph& graph, const Readers& readers, int product, st
 std::vector<TensorId> all_reads(const Graph& graph, const std::vector<Int8Layer>& layers) {
   std::vector<TensorId> reads;
   for (const Int8Layer& layer : layers) {
-    reads.push_back(graph.nodes[layer.product].in[0]);
+    reads.push_back(layer_inputs(graph.nodes[layer.product])->x);
     if (layer.residual != no_tensor) reads.push_back(layer.residual);
   }
   return reads;
@@ -67,17 +65,17 @@ std::vector<Int8Layer> find_int8_layers(const Graph& graph) {
   std::vector<Int8Layer> layers;
   std::set<int> taken;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    if (is_product(graph.nodes[index])) layers.push_back(layer_from(graph, readers, index, taken));
+    if (layer_inputs(graph.nodes[index])) layers.push_back(layer_from(graph, readers, index, taken));
   }
   if (!layers.empty()) layers.pop_back();
 
   const std::vector<TensorId> reads = all_reads(graph, layers);
   for (Int8Layer& layer : layers) {
-    TensorId result = graph.nodes[layer.last_node()].out[0];
+    TensorId result = graph.nodes[layer.last_node()].result();
     while (readers.only(result) >= 0 &&
            std::holds_alternative<op::MaxPool>(graph.nodes[readers.only(result)].op)) {
       layer.pools.push_back(readers.only(result));
-      result = graph.nodes[layer.pools.back()].out[0];
+      result = graph.nodes[layer.pools.back()].result();
     }
     layer.in_bytes = std::ranges::count(reads, result) == readers.count(result);
     if (!layer.in_bytes) layer.pools.clear();

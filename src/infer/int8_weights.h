@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/int8_ops.h"
+#include "graph/ops/int8.h"
 
 // Rounds a layer's weights to bytes, in the layout and within the limits of op::QuantizedConv.
 namespace dpdemo {

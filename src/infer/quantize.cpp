@@ -83,18 +83,18 @@ class Quantizer {
 
   // Max-pooling commutes with rounding, so a result is coded as what is left of it after the pools.
   Coding code_result(const Int8Layer& layer) {
-    TensorId y = graph_.nodes[layer.last_node()].out[0];
+    TensorId y = graph_.nodes[layer.last_node()].result();
     if (!layer.in_bytes) return {.steps = std::vector<float>(graph_.tensors[y].channels(), 1)};
     graph_.tensors[y].dtype = DType::u8;
-    for (int pool : layer.pools) graph_.tensors[y = graph_.nodes[pool].out[0]].dtype = DType::u8;
+    for (int pool : layer.pools) graph_.tensors[y = graph_.nodes[pool].result()].dtype = DType::u8;
     return codings_.at(y);
   }
 
   // Returns weights for the input's bytes. What these add for the mean input differs from what the exact ones
   // add for its values, as they are rounded and see 128 as 0. The difference goes into `bias`.
-  Int8Weights round_layer(const Node& product, bool winograd, std::vector<double>& bias) {
-    const Coding& in = codings_.at(product.in[0]);
-    std::vector<float> weights = std::move(network_.values_of(product.in[1]));
+  Int8Weights round_layer(const LayerInputs& product, bool winograd, std::vector<double>& bias) {
+    const Coding& in = codings_.at(product.x);
+    std::vector<float> weights = std::move(network_.values_of(product.weights));
     const size_t channels = in.steps.size();
     const size_t row = weights.size() / bias.size();
     for (size_t first = 0; first < weights.size(); first += channels) {
@@ -114,12 +114,13 @@ class Quantizer {
   }
 
   void add_layer(const Int8Layer& layer) {
-    const Node& product = graph_.nodes[layer.product];
-    const TensorId x = product.in[0];
-    const TensorId y = graph_.nodes[layer.last_node()].out[0];
+    const Node& node = graph_.nodes[layer.product];
+    const LayerInputs product = layer_inputs(node).value();
+    const TensorId x = product.x;
+    const TensorId y = graph_.nodes[layer.last_node()].result();
     op::QuantizedConv conv{.zero = codings_.at(x).zero, .relu = layer.relu};
-    if (const auto* slide = std::get_if<op::Conv>(&product.op)) {
-      conv.size = static_cast<int>(graph_.tensors[product.in[1]].shape[1]);
+    if (const auto* slide = std::get_if<op::Conv>(&node.op)) {
+      conv.size = static_cast<int>(graph_.tensors[product.weights].shape[1]);
       conv.stride = slide->stride;
       conv.padding = slide->padding;
       conv.winograd = suits_winograd(conv, graph_.tensors[x].channels(), graph_.tensors[y].shape);
@@ -143,19 +144,18 @@ class Quantizer {
       for (size_t i = k; i < weights.scales.size(); i += outputs) weights.scales[i] /= out.steps[k];
     }
 
-    const int at = product.layer;
+    const int at = node.layer;
     const TensorType packed{DType::i8, {std::ssize(weights.packed)}};
-    std::vector<TensorId> in{bytes_of(x, at),
-                             network_.add_constant(at, packed, std::move(weights.packed)),
-                             add_floats(at, weights.scales),
-                             add_floats(at, shifts),
-                             no_tensor,
-                             no_tensor};
+    Node fused{conv,
+               {bytes_of(x, at), network_.add_constant(at, packed, std::move(weights.packed)),
+                add_floats(at, weights.scales), add_floats(at, shifts), no_tensor, no_tensor},
+               {y},
+               at};
     if (layer.residual != no_tensor) {
-      in[4] = bytes_of(layer.residual, at);
-      in[5] = add_floats(at, residual_scales);
+      fused[conv.residual] = bytes_of(layer.residual, at);
+      fused[conv.residual_scales] = add_floats(at, residual_scales);
     }
-    nodes_.push_back({conv, in, {y}, at});
+    nodes_.push_back(std::move(fused));
   }
 
   Network& network_;

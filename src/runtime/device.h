@@ -31,6 +31,8 @@ struct Operands {
   std::vector<Array> in;
   std::vector<Array> out;
   std::span<std::byte> workspace;
+
+  const Array& operator[](op::Slot operand) const { return operand.of(*this); }
 };
 
 // Puts work on a device's streams and returns at once.

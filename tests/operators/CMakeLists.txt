@@ -1,4 +1,4 @@
-dpdemo_library(reference SOURCES gan_reference.cpp gradient_check.cpp reference.cpp USES dpdemo_check)
+dpdemo_library(reference SOURCES gradient_check.cpp reference.cpp USES dpdemo_check)
 
 # An object library, as the linker would drop tests that nothing refers to from a static one.
 add_library(dpdemo_operator_suite OBJECT gan_suite.cpp suite.cpp)

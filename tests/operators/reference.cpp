@@ -4,16 +4,11 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "core/random.h"
-#include "tests/operators/gan_reference.h"
+#include "tests/operators/reference_elements.h"
+#include "tests/operators/reference_images.h"
 
 namespace dpdemo::check {
 namespace {
-
-using In = const HostTensors&;
-using Out = HostTensors&;
-
-int64_t size(const HostTensor& tensor) { return std::ssize(tensor.values); }
 
 // The index of [n, h, w, 0].
 int64_t pixel(const HostTensor& images, int64_t n, int64_t h, int64_t w) {
@@ -42,68 +37,6 @@ void for_taps(const op::Slide& slide, int64_t rows, int64_t columns, const HostT
   });
 }
 
-// ---- Elements ----
-
-// What is left of a value that ReLU did not let through.
-double leaked(double value, op::Leak leak) { return leak.slope == 0 ? 0 : value * leak.gain * leak.slope; }
-
-// Stores y[i] = z, through ReLU if asked, and the mask's bit.
-void activate(bool relu, double z, int64_t i, HostTensor& y, HostTensor& mask, op::Leak leak = {}) {
-  if (relu && z <= 0) {
-    y[i] = leaked(z, leak);
-    return;
-  }
-  y[i] = z * leak.gain;
-  const int64_t c = i % y.channels();
-  if (mask) mask[i / y.channels() * mask.channels() + c / 8] += 1 << (c % 8);
-}
-
-double masked(const HostTensor& dy, const HostTensor& mask, int64_t i, op::Leak leak = {}) {
-  if (!mask) return dy[i];
-  const int64_t c = i % dy.channels();
-  const auto byte = static_cast<int>(mask[i / dy.channels() * mask.channels() + c / 8]);
-  return (byte >> (c % 8) & 1) != 0 ? dy[i] * leak.gain : leaked(dy[i], leak);
-}
-
-void run(const op::DecodeImages& op, In in, Out out) {
-  for (int64_t i = 0; i < size(in[0]); ++i) {
-    const int64_t c = i % in[0].channels();
-    out[0][i] = in[0][i] * op.scale.at(c) + op.shift.at(c);
-  }
-}
-
-void run(const op::Cast&, In in, Out out) { out[0].values = in[0].values; }
-
-void run(const op::Add&, In in, Out out) {
-  for (int64_t i = 0; i < size(in[0]); ++i) out[0][i] = in[0][i] + in[1][i];
-}
-
-void run(const op::Accumulate&, In in, Out out) {
-  for (int64_t i = 0; i < size(in[0]); ++i) out[0][i] += in[0][i];
-}
-
-void run(const op::Dropout& op, In in, Out out) {
-  const int64_t sample = size(in[0]) / in[0].shape[0];
-  for (int64_t i = 0; i < size(in[0]); ++i) {
-    const uint64_t key = random_bits(static_cast<uint64_t>(in[1][i / sample]), op.salt);
-    if (random_uniform(key, i % sample) >= op.probability) out[0][i] = in[0][i] / (1.0 - op.probability);
-  }
-}
-
-void run(const op::BiasAct& op, In in, Out out) {
-  for (int64_t i = 0; i < size(in[0]); ++i) {
-    activate(op.relu, in[0][i] + (in[1] ? in[1][i % in[0].channels()] : 0), i, out[0], out[1], op.leak);
-  }
-}
-
-void run(const op::BiasActGrad& op, In in, Out out) {
-  for (int64_t i = 0; i < size(in[0]); ++i) {
-    const double dz = masked(in[0], in[1], i, op.leak);
-    if (out[0]) out[0][i] = dz;
-    if (out[1]) out[1][i % in[0].channels()] += dz;
-  }
-}
-
 // ---- Convolutions and matrix products ----
 
 // Calls visit(x index, w index, y index) for every product in the convolution.
@@ -119,27 +52,33 @@ void for_products(const op::Slide& slide, const HostTensor& x, const HostTensor&
   });
 }
 
-void run(const op::Conv& op, In in, Out out) {
-  for_products(op, in[0], in[1], out[0], [&](auto x, auto w, auto y) { out[0][y] += in[0][x] * in[1][w]; });
+void run(const op::Conv& op, const Tensors& at) {
+  const HostTensor &x = at[op.x], &w = at[op.w];
+  HostTensor& y = at[op.y];
+  for_products(op, x, w, y, [&](auto i, auto j, auto k) { y[k] += x[i] * w[j]; });
 }
 
-void run(const op::ConvInputGrad& op, In in, Out out) {
-  for_products(op, out[0], in[1], in[0], [&](auto x, auto w, auto y) { out[0][x] += in[0][y] * in[1][w]; });
+void run(const op::ConvInputGrad& op, const Tensors& at) {
+  const HostTensor &dy = at[op.dy], &w = at[op.w];
+  HostTensor& dx = at[op.dx];
+  for_products(op, dx, w, dy, [&](auto i, auto j, auto k) { dx[i] += dy[k] * w[j]; });
 }
 
-void run(const op::ConvWeightGrad& op, In in, Out out) {
-  for_products(op, in[0], out[0], in[1], [&](auto x, auto w, auto y) { out[0][w] += in[0][x] * in[1][y]; });
+void run(const op::ConvWeightGrad& op, const Tensors& at) {
+  const HostTensor &x = at[op.x], &dy = at[op.dy];
+  HostTensor& dw = at[op.dw];
+  for_products(op, x, dw, dy, [&](auto i, auto j, auto k) { dw[j] += x[i] * dy[k]; });
 }
 
-void run(const op::MatMul& op, In in, Out out) {
-  const int64_t rows = out[0].shape[0];
-  const int64_t columns = size(out[0]) / rows;
-  const int64_t inner = size(in[0]) / rows;
+void run(const op::MatMul& op, const Tensors& at) {
+  const int64_t rows = at[op.c].shape[0];
+  const int64_t columns = size(at[op.c]) / rows;
+  const int64_t inner = size(at[op.a]) / rows;
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = 0; j < columns; ++j) {
       for (int64_t k = 0; k < inner; ++k) {
-        out[0][i * columns + j] += in[0][op.transpose_a ? k * rows + i : i * inner + k] *
-                                   in[1][op.transpose_b ? j * inner + k : k * columns + j];
+        at[op.c][i * columns + j] += at[op.a][op.transpose_a ? k * rows + i : i * inner + k] *
+                                     at[op.b][op.transpose_b ? j * inner + k : k * columns + j];
       }
     }
   }
@@ -147,13 +86,15 @@ void run(const op::MatMul& op, In in, Out out) {
 
 // ---- Batch norm ----
 
-void store_moments(int64_t c, double mean, double variance, int64_t rows, double share, Out out) {
-  const int64_t channels = out[0].channels();
+template <class Operator>
+void store_moments(const Operator& op, const Tensors& at, int64_t c, double mean, double variance,
+                   int64_t rows) {
+  const int64_t channels = at[op.moments].channels();
   const double unbiased = rows > 1 ? variance * rows / (rows - 1) : 0;
-  out[0][c] = mean;
-  out[0][channels + c] = variance;
-  out[1][c] = share * mean;
-  out[1][channels + c] = share * unbiased;
+  at[op.moments][c] = mean;
+  at[op.moments][channels + c] = variance;
+  at[op.running_share][c] = op.share * mean;
+  at[op.running_share][channels + c] = op.share * unbiased;
 }
 
 double deviation(const HostTensor& moments, int64_t c, double epsilon) {
@@ -165,21 +106,21 @@ double normalised(const HostTensor& x, const HostTensor& moments, int64_t i, dou
   return (x[i] - moments[c]) / deviation(moments, c, epsilon);
 }
 
-void run(const op::BatchMoments& op, In in, Out out) {
-  const HostTensor& x = in[0];
+void run(const op::BatchMoments& op, const Tensors& at) {
+  const HostTensor& x = at[op.x];
   const int64_t rows = x.rows();
   for (int64_t c = 0; c < x.channels(); ++c) {
     double mean = 0;
     double variance = 0;
     for (int64_t i = c; i < size(x); i += x.channels()) mean += x[i] / rows;
     for (int64_t i = c; i < size(x); i += x.channels()) variance += (x[i] - mean) * (x[i] - mean) / rows;
-    store_moments(c, mean, variance, rows, op.share, out);
+    store_moments(op, at, c, mean, variance, rows);
   }
 }
 
-void run(const op::MergeMoments& op, In in, Out out) {
-  const HostTensor& parts = in[0];
-  const HostTensor& counts = in[1];
+void run(const op::MergeMoments& op, const Tensors& at) {
+  const HostTensor& parts = at[op.parts];
+  const HostTensor& counts = at[op.counts];
   const int64_t channels = parts.channels();
   double total = 0;
   for (double count : counts.values) total += count;
@@ -191,67 +132,68 @@ void run(const op::MergeMoments& op, In in, Out out) {
       const double offset = parts[2 * r * channels + c] - mean;
       variance += counts[r] / total * (parts[(2 * r + 1) * channels + c] + offset * offset);
     }
-    store_moments(c, mean, variance, op.rows, op.share, out);
+    store_moments(op, at, c, mean, variance, op.rows);
   }
 }
 
-void run(const op::BatchNorm& op, In in, Out out) {
-  for (int64_t i = 0; i < size(in[0]); ++i) {
-    const int64_t c = i % in[0].channels();
-    const double z = normalised(in[0], in[1], i, op.epsilon) * in[2][c] + in[3][c] + (in[4] ? in[4][i] : 0);
-    activate(op.relu, z, i, out[0], out[1]);
+void run(const op::BatchNorm& op, const Tensors& at) {
+  for (int64_t i = 0; i < size(at[op.x]); ++i) {
+    const int64_t c = i % at[op.x].channels();
+    const double z = normalised(at[op.x], at[op.moments], i, op.epsilon) * at[op.gamma][c] + at[op.beta][c] +
+                     (at[op.residual] ? at[op.residual][i] : 0);
+    activate(op.relu, z, i, at[op.y], at[op.mask]);
   }
 }
 
-void run(const op::BatchNormSums& op, In in, Out out) {
-  const int64_t channels = in[0].channels();
-  HostTensor dy = in[0];
+void run(const op::BatchNormSums& op, const Tensors& at) {
+  const int64_t channels = at[op.dy].channels();
+  HostTensor dy = at[op.dy];
   for (int64_t i = 0; i < size(dy); ++i) {
-    if (in[4]) dy[i] = rounded(dy.dtype, dy[i] + in[4][i]);
-    const double dz = masked(dy, in[1], i);
-    if (out[3]) out[3][i] = dz;
-    out[0][i % channels] += dz * normalised(in[2], in[3], i, op.epsilon);
-    out[1][i % channels] += dz;
+    if (at[op.more_dy]) dy[i] = rounded(dy.dtype, dy[i] + at[op.more_dy][i]);
+    const double dz = masked(dy, at[op.mask], i);
+    if (at[op.dz]) at[op.dz][i] = dz;
+    at[op.dgamma][i % channels] += dz * normalised(at[op.x], at[op.moments], i, op.epsilon);
+    at[op.dbeta][i % channels] += dz;
   }
   for (int64_t c = 0; c < channels; ++c) {
-    out[2][c] = out[1][c] / op.rows;
-    out[2][channels + c] = out[0][c] / op.rows;
+    at[op.means][c] = at[op.dbeta][c] / op.rows;
+    at[op.means][channels + c] = at[op.dgamma][c] / op.rows;
   }
 }
 
-void run(const op::BatchNormGrad& op, In in, Out out) {
-  const int64_t channels = in[0].channels();
-  const HostTensor& means = in[5];
-  for (int64_t i = 0; i < size(in[0]); ++i) {
+void run(const op::BatchNormGrad& op, const Tensors& at) {
+  const int64_t channels = at[op.dy].channels();
+  const HostTensor& means = at[op.means];
+  for (int64_t i = 0; i < size(at[op.dy]); ++i) {
     const int64_t c = i % channels;
-    const double dz = masked(in[0], in[1], i);
+    const double dz = masked(at[op.dy], at[op.mask], i);
     const double through_moments =
-        means ? means[c] + normalised(in[2], in[3], i, op.epsilon) * means[channels + c] : 0;
-    out[0][i] = (dz - through_moments) * in[4][c] / deviation(in[3], c, op.epsilon);
+        means ? means[c] + normalised(at[op.x], at[op.moments], i, op.epsilon) * means[channels + c] : 0;
+    at[op.dx][i] = (dz - through_moments) * at[op.gamma][c] / deviation(at[op.moments], c, op.epsilon);
   }
 }
 
 // ---- Pooling ----
 
-void run(const op::MaxPool& op, In in, Out out) {
-  HostTensor& y = out[0];
+void run(const op::MaxPool& op, const Tensors& at) {
+  HostTensor& y = at[op.y];
   std::vector<double> choice(size(y), -1);
-  for_taps(op, op.size, op.size, in[0], y, [&](int64_t from, int64_t to, int64_t tap) {
+  for_taps(op, op.size, op.size, at[op.x], y, [&](int64_t from, int64_t to, int64_t tap) {
     for (int64_t c = 0; c < y.channels(); ++c) {
-      const double value = in[0][from + c];
+      const double value = at[op.x][from + c];
       if (choice[to + c] < 0 || value > y[to + c] || std::isnan(value)) {
         y[to + c] = value;
         choice[to + c] = tap;
       }
     }
   });
-  if (out[1]) out[1].values = choice;
+  if (at[op.choice]) at[op.choice].values = choice;
 }
 
-void run(const op::MaxPoolGrad& op, In in, Out out) {
-  for_taps(op, op.size, op.size, out[0], in[0], [&](int64_t x, int64_t y, int64_t tap) {
-    for (int64_t c = 0; c < in[0].channels(); ++c) {
-      if (in[1][y + c] == tap) out[0][x + c] += in[0][y + c];
+void run(const op::MaxPoolGrad& op, const Tensors& at) {
+  for_taps(op, op.size, op.size, at[op.dx], at[op.dy], [&](int64_t x, int64_t y, int64_t tap) {
+    for (int64_t c = 0; c < at[op.dy].channels(); ++c) {
+      if (at[op.choice][y + c] == tap) at[op.dx][x + c] += at[op.dy][y + c];
     }
   });
 }
@@ -271,12 +213,13 @@ void for_averaged(const HostTensor& x, const HostTensor& y, Visit visit) {
   });
 }
 
-void run(const op::AveragePool&, In in, Out out) {
-  for_averaged(in[0], out[0], [&](auto x, auto y, auto count) { out[0][y] += in[0][x] / count; });
+void run(const op::AveragePool& op, const Tensors& at) {
+  for_averaged(at[op.x], at[op.y], [&](auto x, auto y, auto count) { at[op.y][y] += at[op.x][x] / count; });
 }
 
-void run(const op::AveragePoolGrad&, In in, Out out) {
-  for_averaged(out[0], in[0], [&](auto x, auto y, auto count) { out[0][x] += in[0][y] / count; });
+void run(const op::AveragePoolGrad& op, const Tensors& at) {
+  for_averaged(at[op.dx], at[op.dy],
+               [&](auto x, auto y, auto count) { at[op.dx][x] += at[op.dy][y] / count; });
 }
 
 // ---- Loss ----
@@ -289,61 +232,63 @@ double softmax(const HostTensor& logits, int64_t n, int64_t k) {
   return std::exp(logits[n * classes + k]) / total;
 }
 
-void run(const op::CrossEntropy& op, In in, Out out) {
-  for (int64_t n = 0; n < size(in[1]); ++n) {
-    out[0][0] -= op.weight * std::log(softmax(in[0], n, static_cast<int64_t>(in[1][n])));
+void run(const op::CrossEntropy& op, const Tensors& at) {
+  for (int64_t n = 0; n < size(at[op.labels]); ++n) {
+    at[op.loss][0] -= op.weight * std::log(softmax(at[op.logits], n, static_cast<int64_t>(at[op.labels][n])));
   }
 }
 
-void run(const op::CrossEntropyGrad& op, In in, Out out) {
-  for (int64_t i = 0; i < size(in[0]); ++i) {
-    const int64_t n = i / in[0].channels();
-    const int64_t k = i % in[0].channels();
-    out[0][i] = in[2][0] * op.weight * (softmax(in[0], n, k) - (in[1][n] == k ? 1 : 0));
+void run(const op::CrossEntropyGrad& op, const Tensors& at) {
+  for (int64_t i = 0; i < size(at[op.logits]); ++i) {
+    const int64_t n = i / at[op.logits].channels();
+    const int64_t k = i % at[op.logits].channels();
+    at[op.dlogits][i] =
+        at[op.dloss][0] * op.weight * (softmax(at[op.logits], n, k) - (at[op.labels][n] == k ? 1 : 0));
   }
 }
 
 // ---- The update ----
 
-void run(const op::CheckFinite&, In in, Out out) {
-  StepState state = to_state(out[0]);
-  if (!std::ranges::all_of(in[0].values, [](double value) { return std::isfinite(value); }))
+void run(const op::CheckFinite& op, const Tensors& at) {
+  StepState state = to_state(at[op.state]);
+  if (!std::ranges::all_of(at[op.values].values, [](double value) { return std::isfinite(value); }))
     state.overflow = 1;
-  out[0] = to_tensor(state);
+  at[op.state] = to_tensor(state);
 }
 
-void run(const op::Sgd& op, In in, Out out) {
-  const StepState state = to_state(in[1]);
+void run(const op::Sgd& op, const Tensors& at) {
+  const StepState state = to_state(at[op.state]);
   if (state.overflow != 0) return;
-  for (int64_t i = 0; i < size(in[0]); ++i) {
-    double step = in[0][i] / state.loss_scale + op.weight_decay * out[0][i];
-    if (out[1]) step = out[1][i] = op.momentum * out[1][i] + step;
-    out[0][i] -= state.learning_rate * step;
+  for (int64_t i = 0; i < size(at[op.gradients]); ++i) {
+    double step = at[op.gradients][i] / state.loss_scale + op.weight_decay * at[op.weights][i];
+    if (at[op.velocity]) step = at[op.velocity][i] = op.momentum * at[op.velocity][i] + step;
+    at[op.weights][i] -= state.learning_rate * step;
   }
-  if (out[2]) out[2].values = out[0].values;
+  if (at[op.working]) at[op.working].values = at[op.weights].values;
 }
 
-void run(const op::Adam& op, In in, Out out) {
-  const StepState state = to_state(in[1]);
+void run(const op::Adam& op, const Tensors& at) {
+  const StepState state = to_state(at[op.state]);
   if (state.overflow != 0) return;
-  for (int64_t i = 0; i < size(in[0]); ++i) {
-    const double gradient = in[0][i] / state.loss_scale + op.weight_decay * out[0][i];
-    out[1][i] = op.beta1 * out[1][i] + (1 - op.beta1) * gradient;
-    out[2][i] = op.beta2 * out[2][i] + (1 - op.beta2) * gradient * gradient;
-    const double first = out[1][i] / (1 - std::pow(op.beta1, state.updates + 1));
-    const double second = out[2][i] / (1 - std::pow(op.beta2, state.updates + 1));
-    out[0][i] -= state.learning_rate * first / (std::sqrt(second) + op.epsilon);
+  for (int64_t i = 0; i < size(at[op.gradients]); ++i) {
+    const double gradient = at[op.gradients][i] / state.loss_scale + op.weight_decay * at[op.weights][i];
+    at[op.first_moment][i] = op.beta1 * at[op.first_moment][i] + (1 - op.beta1) * gradient;
+    at[op.second_moment][i] = op.beta2 * at[op.second_moment][i] + (1 - op.beta2) * gradient * gradient;
+    const double first = at[op.first_moment][i] / (1 - std::pow(op.beta1, state.updates + 1));
+    const double second = at[op.second_moment][i] / (1 - std::pow(op.beta2, state.updates + 1));
+    at[op.weights][i] -= state.learning_rate * first / (std::sqrt(second) + op.epsilon);
   }
-  if (out[3]) out[3].values = out[0].values;
+  if (at[op.working]) at[op.working].values = at[op.weights].values;
 }
 
-void run(const op::MoveAverage& op, In in, Out out) {
-  if (to_state(in[1]).overflow != 0) return;
-  for (int64_t i = 0; i < size(in[0]); ++i) out[0][i] += op.momentum * (in[0][i] - out[0][i]);
+void run(const op::MoveAverage& op, const Tensors& at) {
+  if (to_state(at[op.state]).overflow != 0) return;
+  for (int64_t i = 0; i < size(at[op.target]); ++i)
+    at[op.average][i] += op.momentum * (at[op.target][i] - at[op.average][i]);
 }
 
-void run(const op::FinishStep& op, In, Out out) {
-  StepState state = to_state(out[0]);
+void run(const op::FinishStep& op, const Tensors& at) {
+  StepState state = to_state(at[op.state]);
   const bool clean = state.overflow == 0;
   state.overflow = 0;
   if (clean) ++state.updates;
@@ -351,17 +296,19 @@ void run(const op::FinishStep& op, In, Out out) {
     state.loss_scale = std::clamp(state.loss_scale * (clean ? 2 : 0.5F), 1.0F, 0x1p24F);
     state.clean_steps = 0;
   }
-  out[0] = to_tensor(state);
+  at[op.state] = to_tensor(state);
 }
 
 // The operators of int8 inference are not in the table. They have tests of their own.
-void run(const op::Quantize& op, In, Out) { fail(Failure::internal, "{} has no reference", op.name); }
-void run(const op::QuantizedConv& op, In, Out) { fail(Failure::internal, "{} has no reference", op.name); }
+void run(const op::Quantize& op, const Tensors&) { fail(Failure::internal, "{} has no reference", op.name); }
+void run(const op::QuantizedConv& op, const Tensors&) {
+  fail(Failure::internal, "{} has no reference", op.name);
+}
 
 }  // namespace
 
 HostTensors reference(const Op& op, const HostTensors& in, HostTensors out) {
-  std::visit([&](const auto& which) { run(which, in, out); }, op);
+  std::visit([&](const auto& which) { run(which, Tensors{in, out}); }, op);
   return out;
 }
 

@@ -4,7 +4,17 @@
 
 namespace dpdemo::check {
 
-// Every operator in fp64, as graph/ops.h words it, with no regard for speed and nothing rounded.
+// An operator's tensors, by name.
+struct Tensors {
+  const HostTensors& in;
+  HostTensors& out;
+
+  const HostTensor& operator[](op::In input) const { return in[input.index]; }
+  HostTensor& operator[](op::Out output) const { return out[output.index]; }
+};
+
+// Every operator in fp64, as graph/ops/ words it, with no regard for speed and nothing rounded. It shares no
+// code with the back ends but the hash.
 // `out` brings the outputs' types, and holds zeros or, for outputs that are read too, their values.
 HostTensors reference(const Op& op, const HostTensors& in, HostTensors out);
 

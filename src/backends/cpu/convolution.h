@@ -4,10 +4,9 @@
 
 namespace dpdemo::cpu {
 
-enum class Pass { forward, input_grad, weight_grad };
+using Pass = op::ConvPass;
 
-// The three convolution operators relate the same three tensors, or their gradients. They differ in which
-// one is the result: y, x and w, in the order of Pass.
+// One pass of a convolution, with its three tensors in the terms of the forward pass.
 struct Convolution {
   op::Slide slide;
   Pass pass = Pass::forward;

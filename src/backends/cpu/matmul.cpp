@@ -73,12 +73,13 @@ void multiply_staged(const Product& whole, const Product& block, const Operands&
       const Range columns = range_from(j, block.columns, whole.columns);
       for (int64_t k = 0; k < whole.depth; k += block.depth) {
         const Range depth = range_from(k, block.depth, whole.depth);
-        widen(operands.in[0], whole.op.transpose_a, rows, depth, a);
-        widen(operands.in[1], whole.op.transpose_b, depth, columns, b);
+        widen(operands[op::MatMul::a], whole.op.transpose_a, rows, depth, a);
+        widen(operands[op::MatMul::b], whole.op.transpose_b, depth, columns, b);
         onednn::multiply({whole.op, rows.count, columns.count, depth.count}, a, b, c, k > 0);
       }
-      convert_rows(values_of(c), columns.count, values_of(operands.out[0]).from(i * whole.columns + j),
-                   whole.columns, rows.count, columns.count);
+      convert_rows(values_of(c), columns.count,
+                   values_of(operands[op::MatMul::c]).from(i * whole.columns + j), whole.columns, rows.count,
+                   columns.count);
     }
   }
 }
@@ -86,9 +87,9 @@ void multiply_staged(const Product& whole, const Product& block, const Operands&
 }  // namespace
 
 Work prepare_matmul(const op::MatMul& op, const Operands& operands) {
-  const Array& a = operands.in[0];
-  const Array& b = operands.in[1];
-  const Array& c = operands.out[0];
+  const Array& a = operands[op.a];
+  const Array& b = operands[op.b];
+  const Array& c = operands[op.c];
   const Product whole = product_of(op, a, b);
   const auto available = static_cast<int64_t>(operands.workspace.size());
 

@@ -1,5 +1,7 @@
 #include "backends/cpu/operators.h"
 
+#include <algorithm>
+
 #include "backends/cpu/loops/int8.h"
 #include "backends/cpu/loops/loops.h"
 #include "backends/cpu/scratch.h"
@@ -11,9 +13,17 @@ namespace {
 template <class Operator>
 Work prepare(const Operator& op, const Operands& operands) {
   if constexpr (uses_channel_scratch<Operator>) {
-    require_workspace(op.name, operands, channel_scratch_bytes(operands.in[0].channels()));
+    int64_t channels = 0;
+    for (const Array& input : operands.in) channels = std::max(channels, input ? input.channels() : 0);
+    require_workspace(op.name, operands, channel_scratch_bytes(channels));
   }
   return [op, operands] { run(op, operands); };
+}
+
+template <op::Convolves Operator>
+Work prepare(const Operator& op, const Operands& operands) {
+  const auto [pass, x, w, y] = op.roles;
+  return prepare_convolution({op, pass, operands[x], operands[w], operands[y]}, operands);
 }
 
 Work prepare(const op::Resample& op, const Operands& operands) {
@@ -21,29 +31,10 @@ Work prepare(const op::Resample& op, const Operands& operands) {
   return [op, operands] { run(op, operands); };
 }
 
-Work prepare(const op::Conv& op, const Operands& operands) {
-  return prepare_convolution({op, Pass::forward, operands.in[0], operands.in[1], operands.out[0]}, operands);
-}
-
-Work prepare(const op::ConvInputGrad& op, const Operands& operands) {
-  return prepare_convolution({op, Pass::input_grad, operands.out[0], operands.in[1], operands.in[0]},
-                             operands);
-}
-
-Work prepare(const op::ConvWeightGrad& op, const Operands& operands) {
-  return prepare_convolution({op, Pass::weight_grad, operands.in[0], operands.out[0], operands.in[1]},
-                             operands);
-}
-
 Work prepare(const op::MatMul& op, const Operands& operands) { return prepare_matmul(op, operands); }
 
 Work prepare(const op::MaxPool& op, const Operands& operands) {
-  if (operands.in[0].dtype == DType::u8) return [op, operands] { max_pool_bytes(op, operands); };
-  return [op, operands] { run(op, operands); };
-}
-
-Work prepare(const op::Quantize& op, const Operands& operands) {
-  require_workspace(op.name, operands, channel_scratch_bytes(operands.in[0].channels()));
+  if (operands[op.x].dtype == DType::u8) return [op, operands] { max_pool_bytes(op, operands); };
   return [op, operands] { run(op, operands); };
 }
 

@@ -13,7 +13,7 @@
 // From a convolution's shapes to cuDNN execution plans. Nothing here runs on a card, or needs one.
 namespace dpdemo::cuda {
 
-enum class ConvPass { forward, input_grad, weight_grad };
+using op::ConvPass;
 
 // All three passes are told in the forward pass's terms: each computes one of x, w and y from the other two.
 struct ConvProblem {

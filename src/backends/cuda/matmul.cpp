@@ -52,10 +52,10 @@ Preference describe_limits(const Operands& operands) {
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{operands.workspace.size()});
   // A long sum may be split among blocks, as long as the pieces are kept in fp32.
   set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(operands.in[1].data));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(operands.in[0].data));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(operands.out[0].data));
-  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(operands.out[0].data));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(operands[op::MatMul::b].data));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(operands[op::MatMul::a].data));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(operands[op::MatMul::c].data));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(operands[op::MatMul::c].data));
   return preference;
 }
 
@@ -68,9 +68,9 @@ MatrixProducts::MatrixProducts(Streams& streams, bool allow_tf32)
 }
 
 Task MatrixProducts::prepare(const op::MatMul& matmul, const Operands& operands) {
-  const Array& a = operands.in.at(0);
-  const Array& b = operands.in.at(1);
-  const Array& c = operands.out.at(0);
+  const Array& a = operands[matmul.a];
+  const Array& b = operands[matmul.b];
+  const Array& c = operands[matmul.c];
   const auto product = std::make_shared<Product>();
   product->operation = describe_operation(matmul, allow_tf32_ && c.dtype == DType::f32);
   product->a = describe_matrix(a);

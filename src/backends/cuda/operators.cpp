@@ -8,7 +8,6 @@ namespace {
 
 using kernels::Data;
 using kernels::Queue;
-using Arrays = std::vector<Array>;
 
 // ---- From operands to kernels' arguments ----
 
@@ -36,15 +35,16 @@ kernels::Parameters parameters(const Array& gradients, const Array& weights, con
           working ? working.dtype : DType::f32};
 }
 
-// ---- One launch for each operator, with its operands in the order of graph/ops.h ----
+// ---- One launch for each operator ----
 
-cudaError_t launch(const op::DecodeImages& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::decode_images(queue, matrix(out[0]), bytes(in[0]), data(out[0]), op.scale, op.shift);
+cudaError_t launch(const op::DecodeImages& op, const Queue& queue, const Operands& at) {
+  return kernels::decode_images(queue, matrix(at[op.x]), bytes(at[op.pixels]), data(at[op.x]), op.scale,
+                                op.shift);
 }
 
-cudaError_t launch(const op::Cast& /*op*/, const Queue& queue, const Arrays& in, const Arrays& out) {
-  const Array& from = in[0];
-  const Array& to = out[0];
+cudaError_t launch(const op::Cast& op, const Queue& queue, const Operands& at) {
+  const Array& from = at[op.x];
+  const Array& to = at[op.y];
   if (from.dtype == to.dtype) return kernels::copy(queue, from.bytes(), from.data, to.data);
   if (from.dtype == DType::f32)
     return kernels::cast_from_float(queue, to.dtype, to.elements(), floats(from), data(to));
@@ -52,150 +52,161 @@ cudaError_t launch(const op::Cast& /*op*/, const Queue& queue, const Arrays& in,
   return kernels::cast_to_float(queue, from.dtype, to.elements(), data(from), floats(to));
 }
 
-cudaError_t launch(const op::Add& /*op*/, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::add(queue, in[0].dtype, in[0].elements(), data(in[0]), data(in[1]), data(out[0]));
+cudaError_t launch(const op::Add& op, const Queue& queue, const Operands& at) {
+  return kernels::add(queue, at[op.a].dtype, at[op.a].elements(), data(at[op.a]), data(at[op.b]),
+                      data(at[op.sum]));
 }
 
-cudaError_t launch(const op::Accumulate& /*op*/, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::accumulate(queue, in[0].dtype, in[0].elements(), data(in[0]), floats(out[0]));
+cudaError_t launch(const op::Accumulate& op, const Queue& queue, const Operands& at) {
+  return kernels::accumulate(queue, at[op.x].dtype, at[op.x].elements(), data(at[op.x]), floats(at[op.sum]));
 }
 
-cudaError_t launch(const op::Dropout& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  const int64_t samples = in[0].shape[0];
-  return kernels::dropout(queue, in[0].dtype, samples, in[0].elements() / samples, data(in[0]),
-                          in[1].as<uint64_t>(), data(out[0]), op.probability, op.salt);
+cudaError_t launch(const op::Dropout& op, const Queue& queue, const Operands& at) {
+  const int64_t samples = at[op.x].shape[0];
+  return kernels::dropout(queue, at[op.x].dtype, samples, at[op.x].elements() / samples, data(at[op.x]),
+                          at[op.keys].as<uint64_t>(), data(at[op.y]), op.probability, op.salt);
 }
 
-cudaError_t launch(const op::BiasAct& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::bias_act(queue, matrix(in[0]), data(in[0]), floats(in[1]), data(out[0]), bytes(out[1]),
-                           op.relu, {op.leak.slope, op.leak.gain});
+cudaError_t launch(const op::BiasAct& op, const Queue& queue, const Operands& at) {
+  return kernels::bias_act(queue, matrix(at[op.x]), data(at[op.x]), floats(at[op.bias]), data(at[op.y]),
+                           bytes(at[op.mask]), op.relu, {op.leak.slope, op.leak.gain});
 }
 
-cudaError_t launch(const op::BiasActGrad& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::bias_act_grad(queue, matrix(in[0]), data(in[0]), bytes(in[1]), data(out[0]), floats(out[1]),
-                                {op.leak.slope, op.leak.gain});
+cudaError_t launch(const op::BiasActGrad& op, const Queue& queue, const Operands& at) {
+  return kernels::bias_act_grad(queue, matrix(at[op.dy]), data(at[op.dy]), bytes(at[op.mask]),
+                                data(at[op.dx]), floats(at[op.dbias]), {op.leak.slope, op.leak.gain});
 }
 
-cudaError_t launch(const op::BatchMoments& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::batch_moments(queue, matrix(in[0]), data(in[0]), floats(out[0]), floats(out[1]), op.share);
+cudaError_t launch(const op::BatchMoments& op, const Queue& queue, const Operands& at) {
+  return kernels::batch_moments(queue, matrix(at[op.x]), data(at[op.x]), floats(at[op.moments]),
+                                floats(at[op.running_share]), op.share);
 }
 
-cudaError_t launch(const op::MergeMoments& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::merge_moments(queue, size(in[0], 0), size(in[0], 2), floats(in[0]), floats(in[1]),
-                                floats(out[0]), floats(out[1]), op.share, op.rows);
+cudaError_t launch(const op::MergeMoments& op, const Queue& queue, const Operands& at) {
+  return kernels::merge_moments(queue, size(at[op.parts], 0), size(at[op.parts], 2), floats(at[op.parts]),
+                                floats(at[op.counts]), floats(at[op.moments]), floats(at[op.running_share]),
+                                op.share, op.rows);
 }
 
-cudaError_t launch(const op::BatchNorm& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::batch_norm(queue, matrix(in[0]), data(in[0]), floats(in[1]), floats(in[2]), floats(in[3]),
-                             data(in[4]), data(out[0]), bytes(out[1]), op.epsilon, op.relu);
+cudaError_t launch(const op::BatchNorm& op, const Queue& queue, const Operands& at) {
+  return kernels::batch_norm(queue, matrix(at[op.x]), data(at[op.x]), floats(at[op.moments]),
+                             floats(at[op.gamma]), floats(at[op.beta]), data(at[op.residual]), data(at[op.y]),
+                             bytes(at[op.mask]), op.epsilon, op.relu);
 }
 
-cudaError_t launch(const op::BatchNormSums& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::batch_norm_sums(queue, matrix(in[0]), data(in[0]), bytes(in[1]), data(in[2]), floats(in[3]),
-                                  data(in[4]), floats(out[0]), floats(out[1]), floats(out[2]), data(out[3]),
-                                  op.epsilon, op.rows);
+cudaError_t launch(const op::BatchNormSums& op, const Queue& queue, const Operands& at) {
+  return kernels::batch_norm_sums(queue, matrix(at[op.dy]), data(at[op.dy]), bytes(at[op.mask]),
+                                  data(at[op.x]), floats(at[op.moments]), data(at[op.more_dy]),
+                                  floats(at[op.dgamma]), floats(at[op.dbeta]), floats(at[op.means]),
+                                  data(at[op.dz]), op.epsilon, op.rows);
 }
 
-cudaError_t launch(const op::BatchNormGrad& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::batch_norm_grad(queue, matrix(in[0]), data(in[0]), bytes(in[1]), data(in[2]), floats(in[3]),
-                                  floats(in[4]), floats(in[5]), data(out[0]), op.epsilon);
+cudaError_t launch(const op::BatchNormGrad& op, const Queue& queue, const Operands& at) {
+  return kernels::batch_norm_grad(queue, matrix(at[op.dy]), data(at[op.dy]), bytes(at[op.mask]),
+                                  data(at[op.x]), floats(at[op.moments]), floats(at[op.gamma]),
+                                  floats(at[op.means]), data(at[op.dx]), op.epsilon);
 }
 
-cudaError_t launch(const op::MaxPool& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::max_pool(queue, pooling(in[0], out[0]), {op.size, op.stride, op.padding}, data(in[0]),
-                           data(out[0]), bytes(out[1]));
+cudaError_t launch(const op::MaxPool& op, const Queue& queue, const Operands& at) {
+  return kernels::max_pool(queue, pooling(at[op.x], at[op.y]), {op.size, op.stride, op.padding},
+                           data(at[op.x]), data(at[op.y]), bytes(at[op.choice]));
 }
 
-cudaError_t launch(const op::MaxPoolGrad& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::max_pool_grad(queue, pooling(out[0], in[0]), {op.size, op.stride, op.padding}, data(in[0]),
-                                bytes(in[1]), data(out[0]));
+cudaError_t launch(const op::MaxPoolGrad& op, const Queue& queue, const Operands& at) {
+  return kernels::max_pool_grad(queue, pooling(at[op.dx], at[op.dy]), {op.size, op.stride, op.padding},
+                                data(at[op.dy]), bytes(at[op.choice]), data(at[op.dx]));
 }
 
-cudaError_t launch(const op::AveragePool& /*op*/, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::average_pool(queue, pooling(in[0], out[0]), data(in[0]), data(out[0]));
+cudaError_t launch(const op::AveragePool& op, const Queue& queue, const Operands& at) {
+  return kernels::average_pool(queue, pooling(at[op.x], at[op.y]), data(at[op.x]), data(at[op.y]));
 }
 
-cudaError_t launch(const op::AveragePoolGrad& /*op*/, const Queue& queue, const Arrays& in,
-                   const Arrays& out) {
-  return kernels::average_pool_grad(queue, pooling(out[0], in[0]), data(in[0]), data(out[0]));
+cudaError_t launch(const op::AveragePoolGrad& op, const Queue& queue, const Operands& at) {
+  return kernels::average_pool_grad(queue, pooling(at[op.dx], at[op.dy]), data(at[op.dy]), data(at[op.dx]));
 }
 
-cudaError_t launch(const op::CrossEntropy& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::cross_entropy(queue, matrix(in[0]), data(in[0]), in[1].as<int32_t>(), floats(out[0]),
-                                op.weight);
+cudaError_t launch(const op::CrossEntropy& op, const Queue& queue, const Operands& at) {
+  return kernels::cross_entropy(queue, matrix(at[op.logits]), data(at[op.logits]),
+                                at[op.labels].as<int32_t>(), floats(at[op.loss]), op.weight);
 }
 
-cudaError_t launch(const op::CrossEntropyGrad& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::cross_entropy_grad(queue, matrix(in[0]), data(in[0]), in[1].as<int32_t>(), floats(in[2]),
-                                     data(out[0]), op.weight);
+cudaError_t launch(const op::CrossEntropyGrad& op, const Queue& queue, const Operands& at) {
+  return kernels::cross_entropy_grad(queue, matrix(at[op.logits]), data(at[op.logits]),
+                                     at[op.labels].as<int32_t>(), floats(at[op.dloss]), data(at[op.dlogits]),
+                                     op.weight);
 }
 
-cudaError_t launch(const op::CheckFinite& /*op*/, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::check_finite(queue, in[0].elements(), floats(in[0]), state(out[0]));
+cudaError_t launch(const op::CheckFinite& op, const Queue& queue, const Operands& at) {
+  return kernels::check_finite(queue, at[op.values].elements(), floats(at[op.values]), state(at[op.state]));
 }
 
-cudaError_t launch(const op::Sgd& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::sgd(queue, parameters(in[0], out[0], out[2]), floats(out[1]), state(in[1]),
-                      {op.momentum, op.weight_decay});
+cudaError_t launch(const op::Sgd& op, const Queue& queue, const Operands& at) {
+  return kernels::sgd(queue, parameters(at[op.gradients], at[op.weights], at[op.working]),
+                      floats(at[op.velocity]), state(at[op.state]), {op.momentum, op.weight_decay});
 }
 
-cudaError_t launch(const op::Adam& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::adam(queue, parameters(in[0], out[0], out[3]), floats(out[1]), floats(out[2]), state(in[1]),
+cudaError_t launch(const op::Adam& op, const Queue& queue, const Operands& at) {
+  return kernels::adam(queue, parameters(at[op.gradients], at[op.weights], at[op.working]),
+                       floats(at[op.first_moment]), floats(at[op.second_moment]), state(at[op.state]),
                        {kernels::Decay(op.beta1), kernels::Decay(op.beta2), op.epsilon, op.weight_decay});
 }
 
-cudaError_t launch(const op::MoveAverage& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::move_average(queue, in[0].dtype, in[0].elements(), data(in[0]), floats(out[0]),
-                               state(in[1]), op.momentum);
+cudaError_t launch(const op::MoveAverage& op, const Queue& queue, const Operands& at) {
+  return kernels::move_average(queue, at[op.target].dtype, at[op.target].elements(), data(at[op.target]),
+                               floats(at[op.average]), state(at[op.state]), op.momentum);
 }
 
-cudaError_t launch(const op::FinishStep& op, const Queue& queue, const Arrays& /*in*/, const Arrays& out) {
-  return kernels::finish_step(queue, state(out[0]), op.dynamic_scale, op.growth_interval);
+cudaError_t launch(const op::FinishStep& op, const Queue& queue, const Operands& at) {
+  return kernels::finish_step(queue, state(at[op.state]), op.dynamic_scale, op.growth_interval);
 }
 
-cudaError_t launch(const op::MultiplyAdd& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::multiply_add(queue, broadcast(in[0]), broadcast(in[1]), broadcast(in[2]), broadcast(out[0]),
-                               op.scale, op.offset);
+cudaError_t launch(const op::MultiplyAdd& op, const Queue& queue, const Operands& at) {
+  return kernels::multiply_add(queue, broadcast(at[op.a]), broadcast(at[op.b]), broadcast(at[op.c]),
+                               broadcast(at[op.y]), op.scale, op.offset);
 }
 
-cudaError_t launch(const op::SumProducts& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::sum_products(queue, broadcast(in[0]), broadcast(in[1]), broadcast(out[0]), op.scale);
+cudaError_t launch(const op::SumProducts& op, const Queue& queue, const Operands& at) {
+  return kernels::sum_products(queue, broadcast(at[op.a]), broadcast(at[op.b]), broadcast(at[op.y]),
+                               op.scale);
 }
 
-cudaError_t launch(const op::Map& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::map(queue, in[0].dtype, in[0].elements(), data(in[0]), data(out[0]),
-                      {static_cast<kernels::Function>(op.function), op.exponent, op.scale, op.shift});
+cudaError_t launch(const op::Map& op, const Queue& queue, const Operands& at) {
+  return kernels::map(queue, at[op.x].dtype, at[op.x].elements(), data(at[op.x]), data(at[op.y]), op);
 }
 
-cudaError_t launch(const op::Random& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  const int64_t samples = out[0].shape[0];
-  return kernels::random(queue, out[0].dtype, samples, out[0].elements() / samples, in[0].as<uint64_t>(),
-                         data(out[0]), op.salt, op.normal);
+cudaError_t launch(const op::Random& op, const Queue& queue, const Operands& at) {
+  const int64_t samples = at[op.y].shape[0];
+  return kernels::random(queue, at[op.y].dtype, samples, at[op.y].elements() / samples,
+                         at[op.keys].as<uint64_t>(), data(at[op.y]), op.salt, op.normal);
 }
 
-cudaError_t launch(const op::Resample& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::resample(queue, pooling(in[0], out[0]), {op.up, op.down, op.padding, op.gain}, data(in[0]),
-                           data(out[0]));
+cudaError_t launch(const op::Resample& op, const Queue& queue, const Operands& at) {
+  return kernels::resample(queue, pooling(at[op.x], at[op.y]), {op.up, op.down, op.padding, op.gain},
+                           data(at[op.x]), data(at[op.y]));
 }
 
-cudaError_t launch(const op::DrawAugmentation& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::draw_augmentation(queue, out[0].shape[0],
-                                    {in[0].as<uint64_t>(), floats(in[1]), out[0].as<kernels::Affine>(),
-                                     floats(out[1]), floats(out[2]), size(out[2], 1), op.side, op.salt});
+cudaError_t launch(const op::DrawAugmentation& op, const Queue& queue, const Operands& at) {
+  return kernels::draw_augmentation(
+      queue, at[op.geometry].shape[0],
+      {at[op.keys].as<uint64_t>(), floats(at[op.probability]), at[op.geometry].as<kernels::Affine>(),
+       floats(at[op.colors]), floats(at[op.offsets]), size(at[op.offsets], 1), op.side, op.salt});
 }
 
-cudaError_t launch(const op::Warp& /*op*/, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::warp(queue, pooling(in[0], out[0]), data(in[0]), in[1].as<kernels::Affine>(), floats(in[2]),
-                       data(out[0]), /*transposed=*/false);
+cudaError_t launch(const op::Warp& op, const Queue& queue, const Operands& at) {
+  return kernels::warp(queue, pooling(at[op.x], at[op.y]), data(at[op.x]),
+                       at[op.geometry].as<kernels::Affine>(), floats(at[op.colors]), data(at[op.y]),
+                       /*transposed=*/false);
 }
 
-cudaError_t launch(const op::WarpGrad& /*op*/, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::warp(queue, pooling(in[0], out[0]), data(in[0]), in[1].as<kernels::Affine>(), floats(in[2]),
-                       data(out[0]), /*transposed=*/true);
+cudaError_t launch(const op::WarpGrad& op, const Queue& queue, const Operands& at) {
+  return kernels::warp(queue, pooling(at[op.dy], at[op.dx]), data(at[op.dy]),
+                       at[op.geometry].as<kernels::Affine>(), floats(at[op.colors]), data(at[op.dx]),
+                       /*transposed=*/true);
 }
 
-cudaError_t launch(const op::AdaptProbability& op, const Queue& queue, const Arrays& in, const Arrays& out) {
-  return kernels::adapt_probability(queue, floats(in[0]), state(in[1]), floats(out[0]), op.target, op.step);
+cudaError_t launch(const op::AdaptProbability& op, const Queue& queue, const Operands& at) {
+  return kernels::adapt_probability(queue, floats(at[op.measured]), state(at[op.state]),
+                                    floats(at[op.probability]), op.target, op.step);
 }
 
 [[noreturn]] void refuse_int8(std::string_view name) {
@@ -204,7 +215,7 @@ cudaError_t launch(const op::AdaptProbability& op, const Queue& queue, const Arr
 
 // A misaligned 16-byte load would fault on the card, long after the call that caused it.
 void expect_aligned(const Operands& operands) {
-  for (const Arrays* arrays : {&operands.in, &operands.out}) {
+  for (const std::vector<Array>* arrays : {&operands.in, &operands.out}) {
     for (const Array& array : *arrays) {
       expect(!array || array.elements() == 1 || alignment_of(array.data) >= 16, "operands are aligned");
     }
@@ -221,16 +232,10 @@ Operators::Operators(Streams& streams, const DeviceOptions& options, const CardF
                     fmt::format("{} with {} multiprocessors", card.name, card.multiprocessors)),
       products_(streams, options.allow_tf32) {}
 
-Task Operators::bind(const op::Conv& conv, const Operands& o) {
-  return convolutions_.prepare(ConvPass::forward, conv, o.in.at(0), o.in.at(1), o.out.at(0), o.workspace);
-}
-
-Task Operators::bind(const op::ConvInputGrad& conv, const Operands& o) {
-  return convolutions_.prepare(ConvPass::input_grad, conv, o.out.at(0), o.in.at(1), o.in.at(0), o.workspace);
-}
-
-Task Operators::bind(const op::ConvWeightGrad& conv, const Operands& o) {
-  return convolutions_.prepare(ConvPass::weight_grad, conv, o.in.at(0), o.out.at(0), o.in.at(1), o.workspace);
+template <op::Convolves Convolution>
+Task Operators::bind(const Convolution& conv, const Operands& operands) {
+  const auto [pass, x, w, y] = conv.roles;
+  return convolutions_.prepare(pass, conv, operands[x], operands[w], operands[y], operands.workspace);
 }
 
 Task Operators::bind(const op::MatMul& matmul, const Operands& operands) {
@@ -245,7 +250,7 @@ Task Operators::bind(const Kernel& op, const Operands& operands) {
   return [this, op, operands] {
     const Queue queue{streams_[Stream::compute], multiprocessors_, operands.workspace.data(),
                       std::ssize(operands.workspace)};
-    check(launch(op, queue, operands.in, operands.out), op.name);
+    check(launch(op, queue, operands), op.name);
   };
 }
 

@@ -15,9 +15,8 @@ class Operators {
   Task prepare(const Op& op, const Operands& operands);
 
  private:
-  Task bind(const op::Conv& conv, const Operands& operands);
-  Task bind(const op::ConvInputGrad& conv, const Operands& operands);
-  Task bind(const op::ConvWeightGrad& conv, const Operands& operands);
+  template <op::Convolves Convolution>
+  Task bind(const Convolution& conv, const Operands& operands);
   Task bind(const op::MatMul& matmul, const Operands& operands);
   static Task bind(const op::Quantize& op, const Operands& operands);
   static Task bind(const op::QuantizedConv& op, const Operands& operands);

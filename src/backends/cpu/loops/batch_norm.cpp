@@ -27,16 +27,27 @@ struct Moments {
   float* variance;
 };
 
+// What a channel is multiplied by once its mean is taken off.
+template <class Operator>
+const float* scales_of(const Operator& op, const Operands& operands, Scratch& scratch) {
+  const Array& gamma = operands[op.gamma];
+  const Moments moments(operands[op.moments]);
+  return per_channel(scratch, gamma.channels(), [&](int64_t c) {
+    return gamma.as<float>()[c] * moments.inverse_deviation(c, op.epsilon);
+  });
+}
+
 // Writes one channel of the two results that BatchMoments and MergeMoments have in common.
-void write_moments(const Operands& operands, int64_t c, double mean, double variance, int64_t rows,
-                   float share) {
-  const Moments moments(operands.out[0]);
-  const Moments running_share(operands.out[1]);
+template <class Operator>
+void write_moments(const Operator& op, const Operands& operands, int64_t c, double mean, double variance,
+                   int64_t rows) {
+  const Moments moments(operands[op.moments]);
+  const Moments running_share(operands[op.running_share]);
   const double correction = rows > 1 ? static_cast<double>(rows) / static_cast<double>(rows - 1) : 0;
   moments.mean[c] = static_cast<float>(mean);
   moments.variance[c] = static_cast<float>(variance);
-  running_share.mean[c] = static_cast<float>(share * mean);
-  running_share.variance[c] = static_cast<float>(share * correction * variance);
+  running_share.mean[c] = static_cast<float>(op.share * mean);
+  running_share.variance[c] = static_cast<float>(op.share * correction * variance);
 }
 
 // A rough mean of each channel, from a few rows all over the tensor.
@@ -58,11 +69,11 @@ const float* guess_means(const T* x, int64_t rows, int64_t channels, Scratch& sc
 // mean(x^2) - mean(x)^2 needs only one pass, but cancels badly when the mean is far from 0. The variance of
 // x - guess is the same number, and there the mean is near 0.
 void run(const op::BatchMoments& op, const Operands& operands) {
-  const int64_t rows = operands.in[0].rows();
-  const int64_t channels = operands.in[0].channels();
+  const int64_t rows = operands[op.x].rows();
+  const int64_t channels = operands[op.x].channels();
   Scratch scratch(operands.workspace);
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* x = operands.in[0].as<T>();
+  with_type(operands[op.x].dtype, [&]<class T>(T) {
+    const T* x = operands[op.x].as<T>();
     const float* guess = guess_means(x, rows, channels, scratch);
     const auto sums = column_sums<2>(rows, channels, scratch, [=](int64_t row, int64_t c, int n) {
       const Floats offset = load(x + row * channels + c, n) - load(guess + c, n);
@@ -71,20 +82,20 @@ void run(const op::BatchMoments& op, const Operands& operands) {
     for (int64_t c = 0; c < channels; ++c) {
       const double offset = sums[0][c] / rows;
       const double variance = sums[1][c] / rows - offset * offset;
-      write_moments(operands, c, guess[c] + offset, variance < 0 ? 0 : variance, rows, op.share);
+      write_moments(op, operands, c, guess[c] + offset, variance < 0 ? 0 : variance, rows);
     }
   });
 }
 
 // The variance of the whole is the mean of the parts' variances plus the variance of their means.
 void run(const op::MergeMoments& op, const Operands& operands) {
-  const int64_t ranks = operands.in[0].shape[0];
-  const int64_t channels = operands.in[0].channels();
-  const auto* counts = operands.in[1].as<float>();
+  const int64_t ranks = operands[op.parts].shape[0];
+  const int64_t channels = operands[op.parts].channels();
+  const auto* counts = operands[op.counts].as<float>();
   double images = 0;
   for (int64_t rank = 0; rank < ranks; ++rank) images += counts[rank];
   for (int64_t c = 0; c < channels; ++c) {
-    const float* means = operands.in[0].as<float>() + c;
+    const float* means = operands[op.parts].as<float>() + c;
     const float* variances = means + channels;
     double mean = 0;
     for (int64_t rank = 0; rank < ranks; ++rank) mean += counts[rank] / images * means[rank * 2 * channels];
@@ -93,24 +104,22 @@ void run(const op::MergeMoments& op, const Operands& operands) {
       const double offset = means[rank * 2 * channels] - mean;
       variance += counts[rank] / images * (variances[rank * 2 * channels] + offset * offset);
     }
-    write_moments(operands, c, mean, variance, op.rows, op.share);
+    write_moments(op, operands, c, mean, variance, op.rows);
   }
 }
 
 void run(const op::BatchNorm& op, const Operands& operands) {
-  const int64_t channels = operands.in[0].channels();
-  const Moments moments(operands.in[1]);
-  const auto* gamma = operands.in[2].as<float>();
-  const auto* beta = operands.in[3].as<float>();
-  const Mask mask(operands.out[1].data, channels);
+  const int64_t channels = operands[op.x].channels();
+  const Moments moments(operands[op.moments]);
+  const auto* beta = operands[op.beta].as<float>();
+  const Mask mask(operands[op.mask].data, channels);
   Scratch scratch(operands.workspace);
-  const float* scale = per_channel(
-      scratch, channels, [&](int64_t c) { return gamma[c] * moments.inverse_deviation(c, op.epsilon); });
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* x = operands.in[0].as<T>();
-    const T* residual = operands.in[4].as<T>();
-    T* y = operands.out[0].as<T>();
-    parallel_for_vectors(operands.in[0].rows(), channels, [=](int64_t row, int64_t c, int n) {
+  const float* scale = scales_of(op, operands, scratch);
+  with_type(operands[op.x].dtype, [&]<class T>(T) {
+    const T* x = operands[op.x].as<T>();
+    const T* residual = operands[op.residual].as<T>();
+    T* y = operands[op.y].as<T>();
+    parallel_for_vectors(operands[op.x].rows(), channels, [=](int64_t row, int64_t c, int n) {
       const int64_t i = row * channels + c;
       Floats value = (load(x + i, n) - load(moments.mean + c, n)) * load(scale + c, n) + load(beta + c, n);
       if (residual != nullptr) value += load(residual + i, n);
@@ -121,17 +130,17 @@ void run(const op::BatchNorm& op, const Operands& operands) {
 }
 
 void run(const op::BatchNormSums& op, const Operands& operands) {
-  const int64_t channels = operands.in[0].channels();
-  const Mask mask(operands.in[1].data, channels);
-  const Moments moments(operands.in[3]);
+  const int64_t channels = operands[op.dy].channels();
+  const Mask mask(operands[op.mask].data, channels);
+  const Moments moments(operands[op.moments]);
   Scratch scratch(operands.workspace);
   std::array<const double*, 2> sums{};
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* dy = operands.in[0].as<T>();
-    const T* x = operands.in[2].as<T>();
-    const T* more_dy = operands.in[4].as<T>();
-    T* dz_out = operands.out[3].as<T>();
-    sums = column_sums<2>(operands.in[0].rows(), channels, scratch, [=](int64_t row, int64_t c, int n) {
+  with_type(operands[op.dy].dtype, [&]<class T>(T) {
+    const T* dy = operands[op.dy].as<T>();
+    const T* x = operands[op.x].as<T>();
+    const T* more_dy = operands[op.more_dy].as<T>();
+    T* dz_out = operands[op.dz].as<T>();
+    sums = column_sums<2>(operands[op.dy].rows(), channels, scratch, [=](int64_t row, int64_t c, int n) {
       const int64_t i = row * channels + c;
       Floats dz = load(dy + i, n);
       if (more_dy != nullptr) dz += load(more_dy + i, n);
@@ -143,34 +152,32 @@ void run(const op::BatchNormSums& op, const Operands& operands) {
       return std::array{dz, dz * (load(x + i, n) - load(moments.mean + c, n))};
     });
   });
-  auto* means = operands.out[2].as<float>();
+  auto* means = operands[op.means].as<float>();
   for (int64_t c = 0; c < channels; ++c) {
     const double dbeta = sums[0][c];
     const double dgamma = sums[1][c] * moments.inverse_deviation(c, op.epsilon);
-    operands.out[0].as<float>()[c] = static_cast<float>(dgamma);
-    operands.out[1].as<float>()[c] = static_cast<float>(dbeta);
+    operands[op.dgamma].as<float>()[c] = static_cast<float>(dgamma);
+    operands[op.dbeta].as<float>()[c] = static_cast<float>(dbeta);
     means[c] = static_cast<float>(dbeta / op.rows);
     means[channels + c] = static_cast<float>(dgamma / op.rows);
   }
 }
 
 void run(const op::BatchNormGrad& op, const Operands& operands) {
-  const int64_t channels = operands.in[0].channels();
-  const Mask mask(operands.in[1].data, channels);
-  const Moments moments(operands.in[3]);
-  const auto* gamma = operands.in[4].as<float>();
-  const auto* means = operands.in[5].as<float>();
+  const int64_t channels = operands[op.dy].channels();
+  const Mask mask(operands[op.mask].data, channels);
+  const Moments moments(operands[op.moments]);
+  const auto* means = operands[op.means].as<float>();
   Scratch scratch(operands.workspace);
-  const float* scale = per_channel(
-      scratch, channels, [&](int64_t c) { return gamma[c] * moments.inverse_deviation(c, op.epsilon); });
+  const float* scale = scales_of(op, operands, scratch);
   const float* slope = per_channel(scratch, channels, [&](int64_t c) {
     return means != nullptr ? means[channels + c] * moments.inverse_deviation(c, op.epsilon) : 0;
   });
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* dy = operands.in[0].as<T>();
-    const T* x = operands.in[2].as<T>();
-    T* dx = operands.out[0].as<T>();
-    parallel_for_vectors(operands.in[0].rows(), channels, [=](int64_t row, int64_t c, int n) {
+  with_type(operands[op.dy].dtype, [&]<class T>(T) {
+    const T* dy = operands[op.dy].as<T>();
+    const T* x = operands[op.x].as<T>();
+    T* dx = operands[op.dx].as<T>();
+    parallel_for_vectors(operands[op.dy].rows(), channels, [=](int64_t row, int64_t c, int n) {
       const int64_t i = row * channels + c;
       const Floats dz = where(mask.passed(row, c), load(dy + i, n));
       Floats value = dz;

@@ -104,12 +104,12 @@ class Reader {
 // sums. Short runs of terms are added in fp32, and the runs in fp64.
 class Summation {
  public:
-  explicit Summation(const Operands& operands)
-      : a_(operands.in[0], 0),
-        b_(operands.in[1], 1),
-        y_(operands.out[0]),
+  Summation(const op::SumProducts& op, const Operands& operands)
+      : a_(operands[op.a], 0),
+        b_(operands[op.b], 1),
+        y_(operands[op.y]),
         kept_(kernels::sizes_of(y_)),
-        tiling_(kernels::sizes_of(operands.in[0])),
+        tiling_(kernels::sizes_of(operands[op.a])),
         tasks_{kept_.sample, kept_.pixel > 1 ? tiling_.counts.pixel : 1,
                kept_.channel > 1 ? tiling_.counts.channel : 1},
         terms_{tiling_.counts.sample / tasks_.sample, tiling_.counts.pixel / tasks_.pixel,
@@ -195,14 +195,14 @@ class Summation {
 }  // namespace
 
 void run(const op::MultiplyAdd& op, const Operands& operands) {
-  const Array& out = operands.out[0];
+  const Array& out = operands[op.y];
   const Tiling tiling(kernels::sizes_of(out));
   const Axes strides = kernels::strides_of(tiling.sizes);
   const int64_t pieces = tiling.counts.product();
   for_each_part(useful_parts(pieces, out.elements() / pieces), pieces, [&](int, int64_t begin, int64_t end) {
-    Reader first(operands.in[0], 0);
-    Reader second(operands.in[1], 1);
-    Reader third(operands.in[2], 0);
+    Reader first(operands[op.a], 0);
+    Reader second(operands[op.b], 1);
+    Reader third(operands[op.c], 0);
     for (int64_t index = begin; index < end; ++index) {
       const Piece piece = tiling.piece(kernels::position_of(index, tiling.counts));
       const float* a = first.read(piece);
@@ -220,9 +220,9 @@ void run(const op::MultiplyAdd& op, const Operands& operands) {
 
 void run(const op::SumProducts& op, const Operands& operands) {
   using Totals = std::array<double, piece_size>;
-  Summation whole(operands);
+  Summation whole(op, operands);
   const int64_t tasks = whole.tasks();
-  const int64_t task_size = operands.in[0].elements() / tasks;
+  const int64_t task_size = operands[op.a].elements() / tasks;
   const int parts_by_task = useful_parts(tasks, task_size);
   Scratch scratch(operands.workspace);
   const auto parts_by_term = static_cast<int>(std::min<int64_t>(
@@ -230,7 +230,7 @@ void run(const op::SumProducts& op, const Operands& operands) {
 
   if (parts_by_task >= parts_by_term) {
     return for_each_part(parts_by_task, tasks, [&](int, int64_t begin, int64_t end) {
-      Summation share(operands);
+      Summation share(op, operands);
       Totals totals;
       for (int64_t task = begin; task < end; ++task) {
         share.add_up(task, 0, share.terms(), totals.data());
@@ -242,7 +242,7 @@ void run(const op::SumProducts& op, const Operands& operands) {
   auto* totals = scratch.take<Totals>(parts_by_term);
   for (int64_t task = 0; task < tasks; ++task) {
     for_each_part(parts_by_term, whole.terms(), [&](int part, int64_t begin, int64_t end) {
-      Summation(operands).add_up(task, begin, end, totals[part].data());
+      Summation(op, operands).add_up(task, begin, end, totals[part].data());
     });
     const int64_t outputs = whole.outputs(task);
     for (int part = 1; part < parts_by_term; ++part) {

@@ -49,8 +49,8 @@ void accumulate(Values from, float* sum, int64_t count) {
 }
 
 void run(const op::DecodeImages& op, const Operands& operands) {
-  const auto* pixels = operands.in[0].as<uint8_t>();
-  const int64_t channels = operands.in[0].channels();
+  const auto* pixels = operands[op.pixels].as<uint8_t>();
+  const int64_t channels = operands[op.pixels].channels();
   // With 1, 2, 3 or 4 channels, the pattern of channels repeats after three vectors.
   constexpr int period = 3;
   std::array<Floats, period> scale{};
@@ -59,45 +59,45 @@ void run(const op::DecodeImages& op, const Operands& operands) {
     scale[i / lanes][i % lanes] = op.scale[i % channels];
     shift[i / lanes][i % lanes] = op.shift[i % channels];
   }
-  with_type(operands.out[0].dtype, [&]<class T>(T) {
-    T* x = operands.out[0].as<T>();
-    parallel_for_vectors(operands.in[0].elements(), [=](int64_t i, int n) {
+  with_type(operands[op.x].dtype, [&]<class T>(T) {
+    T* x = operands[op.x].as<T>();
+    parallel_for_vectors(operands[op.pixels].elements(), [=](int64_t i, int n) {
       const int64_t phase = i / lanes % period;
       store(x + i, __builtin_convertvector(load(pixels + i, n), Floats) * scale[phase] + shift[phase], n);
     });
   });
 }
 
-void run(const op::Cast&, const Operands& operands) {
-  const Array& x = operands.in[0];
-  const Array& y = operands.out[0];
+void run(const op::Cast& op, const Operands& operands) {
+  const Array& x = operands[op.x];
+  const Array& y = operands[op.y];
   if (x.dtype != y.dtype) return convert(values_of(x), values_of(y), x.elements());
   for_each_part(useful_parts(x.elements(), 1), x.bytes(), [&](int, int64_t begin, int64_t end) {
     std::memmove(y.data + begin, x.data + begin, end - begin);
   });
 }
 
-void run(const op::Add&, const Operands& operands) {
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* a = operands.in[0].as<T>();
-    const T* b = operands.in[1].as<T>();
-    T* sum = operands.out[0].as<T>();
-    parallel_for_vectors(operands.in[0].elements(),
+void run(const op::Add& op, const Operands& operands) {
+  with_type(operands[op.a].dtype, [&]<class T>(T) {
+    const T* a = operands[op.a].as<T>();
+    const T* b = operands[op.b].as<T>();
+    T* sum = operands[op.sum].as<T>();
+    parallel_for_vectors(operands[op.a].elements(),
                          [=](int64_t i, int n) { store(sum + i, load(a + i, n) + load(b + i, n), n); });
   });
 }
 
-void run(const op::Accumulate&, const Operands& operands) {
-  accumulate(values_of(operands.in[0]), operands.out[0].as<float>(), operands.in[0].elements());
+void run(const op::Accumulate& op, const Operands& operands) {
+  accumulate(values_of(operands[op.x]), operands[op.sum].as<float>(), operands[op.x].elements());
 }
 
 void run(const op::Dropout& op, const Operands& operands) {
-  const auto* keys = operands.in[1].as<uint64_t>();
-  const int64_t samples = operands.in[0].shape[0];
-  const int64_t size = operands.in[0].elements() / samples;
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* x = operands.in[0].as<T>();
-    T* y = operands.out[0].as<T>();
+  const auto* keys = operands[op.keys].as<uint64_t>();
+  const int64_t samples = operands[op.x].shape[0];
+  const int64_t size = operands[op.x].elements() / samples;
+  with_type(operands[op.x].dtype, [&]<class T>(T) {
+    const T* x = operands[op.x].as<T>();
+    T* y = operands[op.y].as<T>();
     parallel_for_vectors(samples, size, [=](int64_t sample, int64_t i, int n) {
       const uint64_t key = kernels::dropout_key(keys[sample], op.salt);
       Floats value = load(x + sample * size + i, n);
@@ -110,20 +110,19 @@ void run(const op::Dropout& op, const Operands& operands) {
 }
 
 void run(const op::Map& op, const Operands& operands) {
-  const kernels::MapRule rule{static_cast<kernels::Function>(op.function), op.exponent, op.scale, op.shift};
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* x = operands.in[0].as<T>();
-    T* y = operands.out[0].as<T>();
-    parallel_for(operands.in[0].elements(), 16, [=](int64_t i) { store_one(y + i, rule(load_one(x + i))); });
+  with_type(operands[op.x].dtype, [&]<class T>(T) {
+    const T* x = operands[op.x].as<T>();
+    T* y = operands[op.y].as<T>();
+    parallel_for(operands[op.x].elements(), 16, [=](int64_t i) { store_one(y + i, op(load_one(x + i))); });
   });
 }
 
 void run(const op::Random& op, const Operands& operands) {
-  const auto* keys = operands.in[0].as<uint64_t>();
-  const int64_t samples = operands.out[0].shape[0];
-  const int64_t size = operands.out[0].elements() / samples;
-  with_type(operands.out[0].dtype, [&]<class T>(T) {
-    T* y = operands.out[0].as<T>();
+  const auto* keys = operands[op.keys].as<uint64_t>();
+  const int64_t samples = operands[op.y].shape[0];
+  const int64_t size = operands[op.y].elements() / samples;
+  with_type(operands[op.y].dtype, [&]<class T>(T) {
+    T* y = operands[op.y].as<T>();
     parallel_for(samples, 8 * size, [=](int64_t sample) {
       const uint64_t key = random_bits(keys[sample], op.salt);
       for (int64_t i = 0; i < size; i += 2) {
@@ -136,13 +135,13 @@ void run(const op::Random& op, const Operands& operands) {
 }
 
 void run(const op::BiasAct& op, const Operands& operands) {
-  const int64_t channels = operands.in[0].channels();
-  const auto* bias = operands.in[1].as<float>();
-  const Mask mask(operands.out[1].data, channels);
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* x = operands.in[0].as<T>();
-    T* y = operands.out[0].as<T>();
-    parallel_for_vectors(operands.in[0].rows(), channels, [=](int64_t row, int64_t c, int n) {
+  const int64_t channels = operands[op.x].channels();
+  const auto* bias = operands[op.bias].as<float>();
+  const Mask mask(operands[op.mask].data, channels);
+  with_type(operands[op.x].dtype, [&]<class T>(T) {
+    const T* x = operands[op.x].as<T>();
+    T* y = operands[op.y].as<T>();
+    parallel_for_vectors(operands[op.x].rows(), channels, [=](int64_t row, int64_t c, int n) {
       Floats value = load(x + row * channels + c, n);
       if (bias != nullptr) value += load(bias + c, n);
       if (op.relu) value = leaky(mask.note(value, row, c, n), value, op.leak);
@@ -152,13 +151,13 @@ void run(const op::BiasAct& op, const Operands& operands) {
 }
 
 void run(const op::BiasActGrad& op, const Operands& operands) {
-  const int64_t rows = operands.in[0].rows();
-  const int64_t channels = operands.in[0].channels();
-  const Mask mask(operands.in[1].data, channels);
-  auto* dbias = operands.out[1].as<float>();
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* dy = operands.in[0].as<T>();
-    T* dx = operands.out[0].as<T>();
+  const int64_t rows = operands[op.dy].rows();
+  const int64_t channels = operands[op.dy].channels();
+  const Mask mask(operands[op.mask].data, channels);
+  auto* dbias = operands[op.dbias].as<float>();
+  with_type(operands[op.dy].dtype, [&]<class T>(T) {
+    const T* dy = operands[op.dy].as<T>();
+    T* dx = operands[op.dx].as<T>();
     const auto gate = [=](int64_t row, int64_t c, int n) {
       const Floats dz = leaky(mask.passed(row, c), load(dy + row * channels + c, n), op.leak);
       if (dx != nullptr) store(dx + row * channels + c, dz, n);

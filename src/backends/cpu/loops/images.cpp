@@ -63,21 +63,22 @@ void filter_along(Resampling filter, const float* line, T* y, int width, int64_t
 
 // Sets every pixel of the output to pixel_of(warp, row, column, read).
 template <class PixelOf>
-void warp_images(const Operands& operands, const PixelOf& pixel_of) {
-  const Shape& shape = operands.in[0].shape;
+void warp_images(const Array& x, const Array& transforms, const Array& colors, const Array& y,
+                 const PixelOf& pixel_of) {
+  const Shape& shape = x.shape;
   const auto height = static_cast<int>(shape[1]);
   const auto width = static_cast<int>(shape[2]);
   const auto channels = static_cast<int>(shape[3]);
   const int64_t row_size = shape[2] * shape[3];
-  const auto* geometry = operands.in[1].as<kernels::Affine>();
-  const auto* colors = operands.in[2].as<float>();
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* images = operands.in[0].as<T>();
-    T* results = operands.out[0].as<T>();
+  const auto* geometry = transforms.as<kernels::Affine>();
+  const auto* matrices = colors.as<float>();
+  with_type(x.dtype, [&]<class T>(T) {
+    const T* images = x.as<T>();
+    T* results = y.as<T>();
     parallel_for(shape[0] * height, 16 * row_size, [=](int64_t index) {
       const int64_t sample = index / height;
       const kernels::ImageWarp warp(height, width, channels, geometry[sample],
-                                    colors + sample * channels * channels);
+                                    matrices + sample * channels * channels);
       const T* image = images + sample * height * row_size;
       T* to = results + index * row_size;
       for (int column = 0; column < width; ++column) {
@@ -93,31 +94,31 @@ void warp_images(const Operands& operands, const PixelOf& pixel_of) {
 
 int64_t resample_scratch_bytes(const op::Resample& op, const Operands& operands) {
   const Resampling filter{op.up, op.down, op.padding, op.gain};
-  const int64_t reached = filter.first_input(static_cast<int>(operands.out[0].shape[2] - 1)) + filter.taps();
-  const int64_t pixels = margin + std::max(operands.in[0].shape[2], reached);
+  const int64_t reached = filter.first_input(static_cast<int>(operands[op.y].shape[2] - 1)) + filter.taps();
+  const int64_t pixels = margin + std::max(operands[op.x].shape[2], reached);
   // A pixel's last vector is loaded whole.
-  return Scratch::room_for((pixels * operands.in[0].channels() + lanes) * int64_t{sizeof(float)});
+  return Scratch::room_for((pixels * operands[op.x].channels() + lanes) * int64_t{sizeof(float)});
 }
 
 void run(const op::Resample& op, const Operands& operands) {
   const Resampling filter{op.up, op.down, op.padding, op.gain};
-  const Shape& in = operands.in[0].shape;
-  const Shape& out = operands.out[0].shape;
+  const Shape& in = operands[op.x].shape;
+  const Shape& out = operands[op.y].shape;
   const int64_t channels = in[3];
   const int64_t rows = out[0] * out[1];
   const int64_t line_bytes = resample_scratch_bytes(op, operands);
   const auto parts = static_cast<int>(
       std::min<int64_t>(useful_parts(rows, out[2] * channels), std::ssize(operands.workspace) / line_bytes));
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
+  with_type(operands[op.x].dtype, [&]<class T>(T) {
     for_each_part(parts, rows, [&](int part, int64_t begin, int64_t end) {
       std::byte* scratch = operands.workspace.data() + part * line_bytes;
       std::memset(scratch, 0, line_bytes);
       float* line = reinterpret_cast<float*>(scratch) + margin * channels;
       for (int64_t row = begin; row < end; ++row) {
-        const T* image = operands.in[0].as<T>() + row / out[1] * in[1] * in[2] * channels;
+        const T* image = operands[op.x].as<T>() + row / out[1] * in[1] * in[2] * channels;
         filter_down(filter, static_cast<int>(row % out[1]), image, in[1], in[2] * channels, line);
         const auto along = op.up == 2 ? filter_along<filter_size / 2, T> : filter_along<filter_size, T>;
-        along(filter, line, operands.out[0].as<T>() + row * out[2] * channels, static_cast<int>(out[2]),
+        along(filter, line, operands[op.y].as<T>() + row * out[2] * channels, static_cast<int>(out[2]),
               channels);
       }
     });
@@ -125,33 +126,36 @@ void run(const op::Resample& op, const Operands& operands) {
 }
 
 void run(const op::DrawAugmentation& op, const Operands& operands) {
-  const kernels::Augmentations augmentations{operands.in[0].as<uint64_t>(),
-                                             operands.in[1].as<float>(),
-                                             operands.out[0].as<kernels::Affine>(),
-                                             operands.out[1].as<float>(),
-                                             operands.out[2].as<float>(),
-                                             static_cast<int>(operands.out[2].channels()),
+  const kernels::Augmentations augmentations{operands[op.keys].as<uint64_t>(),
+                                             operands[op.probability].as<float>(),
+                                             operands[op.geometry].as<kernels::Affine>(),
+                                             operands[op.colors].as<float>(),
+                                             operands[op.offsets].as<float>(),
+                                             static_cast<int>(operands[op.offsets].channels()),
                                              op.side,
                                              op.salt};
-  for (int64_t sample = 0; sample < operands.out[0].shape[0]; ++sample) augmentations.draw(sample);
+  for (int64_t sample = 0; sample < operands[op.geometry].shape[0]; ++sample) augmentations.draw(sample);
 }
 
-void run(const op::Warp&, const Operands& operands) {
-  warp_images(operands, [](const kernels::ImageWarp& warp, int row, int column, const auto& read) {
-    return warp.forward(row, column, read);
-  });
+void run(const op::Warp& op, const Operands& operands) {
+  warp_images(operands[op.x], operands[op.geometry], operands[op.colors], operands[op.y],
+              [](const kernels::ImageWarp& warp, int row, int column, const auto& read) {
+                return warp.forward(row, column, read);
+              });
 }
 
-void run(const op::WarpGrad&, const Operands& operands) {
-  warp_images(operands, [](const kernels::ImageWarp& warp, int row, int column, const auto& read) {
-    return warp.backward(row, column, read);
-  });
+void run(const op::WarpGrad& op, const Operands& operands) {
+  warp_images(operands[op.dy], operands[op.geometry], operands[op.colors], operands[op.dx],
+              [](const kernels::ImageWarp& warp, int row, int column, const auto& read) {
+                return warp.backward(row, column, read);
+              });
 }
 
 void run(const op::AdaptProbability& op, const Operands& operands) {
-  if (operands.in[1].as<StepState>()->overflow != 0) return;
-  float& probability = *operands.out[0].as<float>();
-  probability = kernels::adapted_probability(probability, *operands.in[0].as<float>(), op.target, op.step);
+  if (operands[op.state].as<StepState>()->overflow != 0) return;
+  float& probability = *operands[op.probability].as<float>();
+  probability =
+      kernels::adapted_probability(probability, *operands[op.measured].as<float>(), op.target, op.step);
 }
 
 }  // namespace dpdemo::cpu

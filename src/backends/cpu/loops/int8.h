@@ -2,7 +2,7 @@
 
 #include "runtime/device.h"
 
-// The loops of int8 inference. See graph/int8_ops.h.
+// The loops of int8 inference. See graph/ops/int8.h.
 namespace dpdemo::cpu {
 
 void run(const op::Quantize& op, const Operands& operands);

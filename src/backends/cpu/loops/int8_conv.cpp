@@ -55,21 +55,21 @@ class Convolver {
  public:
   Convolver(const op::QuantizedConv& op, const Operands& operands)
       : op_(op),
-        in_(operands.in[0], operands.out[0].shape.size() == 2),
-        out_(operands.out[0], operands.out[0].shape.size() == 2),
+        in_(operands[op.x], operands[op.y].shape.size() == 2),
+        out_(operands[op.y], operands[op.y].shape.size() == 2),
         side_(op.winograd ? 2 : 1),
         taps_(op.winograd ? winograd_taps : 1),
         depth_(round_up((op.winograd ? 1 : op.size * op.size) * in_.channels, block::inputs)),
-        rows_(operands.in[0].shape[0] * divide_up(out_.height, side_) * divide_up(out_.width, side_)),
-        x_(operands.in[0].as<uint8_t>()),
-        x_end_(x_ + operands.in[0].elements()),
-        weights_(operands.in[1].as<int8_t>()),
-        scales_(operands.in[2].as<float>()),
-        bias_(operands.in[3].as<float>()),
-        residual_(operands.in[4].as<uint8_t>()),
-        residual_scales_(operands.in[5].as<float>()),
-        y_(operands.out[0].data),
-        y_is_bytes_(operands.out[0].dtype == DType::u8) {}
+        rows_(operands[op.x].shape[0] * divide_up(out_.height, side_) * divide_up(out_.width, side_)),
+        x_(operands[op.x].as<uint8_t>()),
+        x_end_(x_ + operands[op.x].elements()),
+        weights_(operands[op.w].as<int8_t>()),
+        scales_(operands[op.scales].as<float>()),
+        bias_(operands[op.bias].as<float>()),
+        residual_(operands[op.residual].as<uint8_t>()),
+        residual_scales_(operands[op.residual_scales].as<float>()),
+        y_(operands[op.y].data),
+        y_is_bytes_(operands[op.y].dtype == DType::u8) {}
 
   int64_t rows() const { return rows_; }
   int64_t scratch_bytes(int64_t rows) const {

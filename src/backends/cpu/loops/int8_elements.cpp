@@ -6,13 +6,13 @@ namespace dpdemo::cpu {
 // Images have few channels. So a vector runs over several pixels, and eight pixels are a whole number of
 // vectors.
 void run(const op::Quantize& op, const Operands& operands) {
-  const float* x = operands.in[0].as<float>();
-  auto* y = operands.out[0].as<uint8_t>();
-  const int64_t channels = operands.in[0].channels();
-  const int64_t size = operands.in[0].elements();
+  const float* x = operands[op.x].as<float>();
+  auto* y = operands[op.y].as<uint8_t>();
+  const int64_t channels = operands[op.x].channels();
+  const int64_t size = operands[op.x].elements();
   const int64_t period = lanes * channels;
   auto* factors = reinterpret_cast<float*>(operands.workspace.data());
-  for (int64_t i = 0; i < period; ++i) factors[i] = operands.in[1].as<float>()[i % channels];
+  for (int64_t i = 0; i < period; ++i) factors[i] = operands[op.factors].as<float>()[i % channels];
 
   const auto zero = static_cast<float>(op.zero);
   parallel_for(divide_up(size, period), period, [=](int64_t index) {
@@ -24,11 +24,11 @@ void run(const op::Quantize& op, const Operands& operands) {
 }
 
 [[gnu::flatten]] void max_pool_bytes(const op::MaxPool& op, const Operands& operands) {
-  const Shape& in = operands.in[0].shape;
-  const Shape& out = operands.out[0].shape;
+  const Shape& in = operands[op.x].shape;
+  const Shape& out = operands[op.y].shape;
   const int64_t height = in[1], width = in[2], channels = in[3], rows = out[1], columns = out[2];
-  const uint8_t* x = operands.in[0].as<uint8_t>();
-  auto* y = operands.out[0].as<uint8_t>();
+  const uint8_t* x = operands[op.x].as<uint8_t>();
+  auto* y = operands[op.y].as<uint8_t>();
   parallel_for(out[0] * rows, columns * channels, [=](int64_t line) {
     const uint8_t* image = x + line / rows * height * width * channels;
     const int64_t top = line % rows * op.stride - op.padding;

@@ -4,7 +4,7 @@
 
 // AVX2 multiplies 32 bytes by 32 bytes in one instruction, into 16 sums of 16 bits. Widening those takes the
 // multiplier a second time, which would halve the speed. So eight products are first added up in 16 bits,
-// which the limits on the weights make safe (graph/int8_ops.h). AVX-512 does the same with 64 bytes, and
+// which the limits on the weights make safe (graph/ops/int8.h). AVX-512 does the same with 64 bytes, and
 // with VNNI one instruction multiplies, widens and adds. All three give the same sums.
 namespace dpdemo::cpu {
 namespace {

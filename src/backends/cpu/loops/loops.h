@@ -60,7 +60,7 @@ template <class Operator>
 inline constexpr bool uses_channel_scratch =
     std::is_same_v<Operator, op::BiasActGrad> || std::is_same_v<Operator, op::BatchMoments> ||
     std::is_same_v<Operator, op::BatchNorm> || std::is_same_v<Operator, op::BatchNormSums> ||
-    std::is_same_v<Operator, op::BatchNormGrad>;
+    std::is_same_v<Operator, op::BatchNormGrad> || std::is_same_v<Operator, op::Quantize>;
 
 constexpr int64_t channel_scratch_bytes(int64_t channels) { return 32 * round_up(channels, 16); }
 

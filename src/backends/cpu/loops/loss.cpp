@@ -34,28 +34,28 @@ class LogSoftmax {
 }  // namespace
 
 void run(const op::CrossEntropy& op, const Operands& operands) {
-  const int64_t samples = operands.in[0].rows();
-  const int64_t classes = operands.in[0].channels();
-  const auto* labels = operands.in[1].as<int32_t>();
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
+  const int64_t samples = operands[op.logits].rows();
+  const int64_t classes = operands[op.logits].channels();
+  const auto* labels = operands[op.labels].as<int32_t>();
+  with_type(operands[op.logits].dtype, [&]<class T>(T) {
     double sum = 0;
     for (int64_t sample = 0; sample < samples; ++sample) {
-      const LogSoftmax<T> log_softmax(operands.in[0].as<T>() + sample * classes, classes);
+      const LogSoftmax<T> log_softmax(operands[op.logits].as<T>() + sample * classes, classes);
       // A label that is no class spoils the loss, and does not read outside the row.
       sum -= labels[sample] >= 0 && labels[sample] < classes ? log_softmax(labels[sample]) : NAN;
     }
-    *operands.out[0].as<float>() = static_cast<float>(op.weight * sum);
+    *operands[op.loss].as<float>() = static_cast<float>(op.weight * sum);
   });
 }
 
 void run(const op::CrossEntropyGrad& op, const Operands& operands) {
-  const int64_t classes = operands.in[0].channels();
-  const auto* labels = operands.in[1].as<int32_t>();
-  const double scale = static_cast<double>(op.weight) * *operands.in[2].as<float>();
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* logits = operands.in[0].as<T>();
-    T* dlogits = operands.out[0].as<T>();
-    parallel_for(operands.in[0].rows(), classes, [=](int64_t sample) {
+  const int64_t classes = operands[op.logits].channels();
+  const auto* labels = operands[op.labels].as<int32_t>();
+  const double scale = static_cast<double>(op.weight) * *operands[op.dloss].as<float>();
+  with_type(operands[op.logits].dtype, [&]<class T>(T) {
+    const T* logits = operands[op.logits].as<T>();
+    T* dlogits = operands[op.dlogits].as<T>();
+    parallel_for(operands[op.logits].rows(), classes, [=](int64_t sample) {
       const LogSoftmax<T> log_softmax(logits + sample * classes, classes);
       for (int64_t k = 0; k < classes; ++k) {
         const double gradient = scale * (std::exp(log_softmax(k)) - (k == labels[sample] ? 1 : 0));

@@ -63,13 +63,13 @@ struct Window {
 }  // namespace
 
 void run(const op::MaxPool& op, const Operands& operands) {
-  const Grid in(operands.in[0]);
-  const Grid out(operands.out[0]);
+  const Grid in(operands[op.x]);
+  const Grid out(operands[op.y]);
   const Window window{op, op.size};
-  auto* choices = operands.out[1].as<uint8_t>();
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* x = operands.in[0].as<T>();
-    T* y = operands.out[0].as<T>();
+  auto* choices = operands[op.choice].as<uint8_t>();
+  with_type(operands[op.x].dtype, [&]<class T>(T) {
+    const T* x = operands[op.x].as<T>();
+    T* y = operands[op.y].as<T>();
     parallel_for_pixels(out, [=](int64_t image, int p, int q) {
       const Interval rows = window.inputs_of(p, in.height);
       const Interval columns = window.inputs_of(q, in.width);
@@ -92,13 +92,13 @@ void run(const op::MaxPool& op, const Operands& operands) {
 }
 
 void run(const op::MaxPoolGrad& op, const Operands& operands) {
-  const Grid out(operands.in[0]);
-  const Grid in(operands.out[0]);
+  const Grid out(operands[op.dy]);
+  const Grid in(operands[op.dx]);
   const Window window{op, op.size};
-  const auto* choices = operands.in[1].as<uint8_t>();
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* dy = operands.in[0].as<T>();
-    T* dx = operands.out[0].as<T>();
+  const auto* choices = operands[op.choice].as<uint8_t>();
+  with_type(operands[op.dy].dtype, [&]<class T>(T) {
+    const T* dy = operands[op.dy].as<T>();
+    T* dx = operands[op.dx].as<T>();
     parallel_for_pixels(in, [=](int64_t image, int h, int w) {
       const Interval rows = window.outputs_of(h, out.height);
       const Interval columns = window.outputs_of(w, out.width);
@@ -116,12 +116,12 @@ void run(const op::MaxPoolGrad& op, const Operands& operands) {
   });
 }
 
-void run(const op::AveragePool&, const Operands& operands) {
-  const Grid in(operands.in[0]);
-  const Grid out(operands.out[0]);
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* x = operands.in[0].as<T>();
-    T* y = operands.out[0].as<T>();
+void run(const op::AveragePool& op, const Operands& operands) {
+  const Grid in(operands[op.x]);
+  const Grid out(operands[op.y]);
+  with_type(operands[op.x].dtype, [&]<class T>(T) {
+    const T* x = operands[op.x].as<T>();
+    T* y = operands[op.y].as<T>();
     parallel_for_pixels(out, [=](int64_t image, int p, int q) {
       const Interval rows = kernels::adaptive_window(p, in.height, out.height);
       const Interval columns = kernels::adaptive_window(q, in.width, out.width);
@@ -138,12 +138,12 @@ void run(const op::AveragePool&, const Operands& operands) {
   });
 }
 
-void run(const op::AveragePoolGrad&, const Operands& operands) {
-  const Grid out(operands.in[0]);
-  const Grid in(operands.out[0]);
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* dy = operands.in[0].as<T>();
-    T* dx = operands.out[0].as<T>();
+void run(const op::AveragePoolGrad& op, const Operands& operands) {
+  const Grid out(operands[op.dy]);
+  const Grid in(operands[op.dx]);
+  with_type(operands[op.dy].dtype, [&]<class T>(T) {
+    const T* dy = operands[op.dy].as<T>();
+    T* dx = operands[op.dx].as<T>();
     parallel_for_pixels(in, [=](int64_t image, int h, int w) {
       const Interval rows = kernels::adaptive_window(h, out.height, in.height);
       const Interval columns = kernels::adaptive_window(w, out.width, in.width);

@@ -30,9 +30,9 @@ void update_weights(const Array& weights, const Array& working, const Update& up
 
 }  // namespace
 
-void run(const op::CheckFinite&, const Operands& operands) {
-  const auto* values = operands.in[0].as<float>();
-  const int64_t size = operands.in[0].elements();
+void run(const op::CheckFinite& op, const Operands& operands) {
+  const auto* values = operands[op.values].as<float>();
+  const int64_t size = operands[op.values].elements();
   std::atomic<bool> found = false;
   for_each_part(useful_parts(size, 1), size, [&](int, int64_t begin, int64_t end) {
     Ints bad{};
@@ -40,20 +40,20 @@ void run(const op::CheckFinite&, const Operands& operands) {
     for_each_vector(end - begin, [&](int64_t i, int n) { bad |= is_nan(load(values + begin + i, n) * 0); });
     if (to_bits(bad) != 0) found = true;
   });
-  if (found) operands.out[0].as<StepState>()->overflow = 1;
+  if (found) operands[op.state].as<StepState>()->overflow = 1;
 }
 
 void run(const op::Sgd& op, const Operands& operands) {
-  const StepState& state = *operands.in[1].as<StepState>();
+  const StepState& state = *operands[op.state].as<StepState>();
   if (state.overflow != 0) return;
   const kernels::SgdStep step({op.momentum, op.weight_decay}, state);
-  const auto* gradients = operands.in[0].as<float>();
-  auto* weights = operands.out[0].as<float>();
-  if (auto* velocity = operands.out[1].as<float>()) {
-    update_weights(operands.out[0], operands.out[2],
+  const auto* gradients = operands[op.gradients].as<float>();
+  auto* weights = operands[op.weights].as<float>();
+  if (auto* velocity = operands[op.velocity].as<float>()) {
+    update_weights(operands[op.weights], operands[op.working],
                    [=](int64_t i) { step.apply(gradients[i], weights[i], velocity[i]); });
   } else {
-    update_weights(operands.out[0], operands.out[2], [=](int64_t i) {
+    update_weights(operands[op.weights], operands[op.working], [=](int64_t i) {
       float no_velocity = 0;
       step.apply(gradients[i], weights[i], no_velocity);
     });
@@ -61,31 +61,31 @@ void run(const op::Sgd& op, const Operands& operands) {
 }
 
 void run(const op::Adam& op, const Operands& operands) {
-  const StepState& state = *operands.in[1].as<StepState>();
+  const StepState& state = *operands[op.state].as<StepState>();
   if (state.overflow != 0) return;
   const kernels::AdamStep step(
       {kernels::Decay(op.beta1), kernels::Decay(op.beta2), op.epsilon, op.weight_decay}, state);
-  const auto* gradients = operands.in[0].as<float>();
-  auto* weights = operands.out[0].as<float>();
-  auto* first = operands.out[1].as<float>();
-  auto* second = operands.out[2].as<float>();
-  update_weights(operands.out[0], operands.out[3],
+  const auto* gradients = operands[op.gradients].as<float>();
+  auto* weights = operands[op.weights].as<float>();
+  auto* first = operands[op.first_moment].as<float>();
+  auto* second = operands[op.second_moment].as<float>();
+  update_weights(operands[op.weights], operands[op.working],
                  [=](int64_t i) { step.apply(gradients[i], weights[i], first[i], second[i]); });
 }
 
 void run(const op::MoveAverage& op, const Operands& operands) {
-  if (operands.in[1].as<StepState>()->overflow != 0) return;
-  auto* average = operands.out[0].as<float>();
-  with_type(operands.in[0].dtype, [&]<class T>(T) {
-    const T* target = operands.in[0].as<T>();
-    parallel_for_vectors(operands.in[0].elements(), [=](int64_t i, int n) {
+  if (operands[op.state].as<StepState>()->overflow != 0) return;
+  auto* average = operands[op.average].as<float>();
+  with_type(operands[op.target].dtype, [&]<class T>(T) {
+    const T* target = operands[op.target].as<T>();
+    parallel_for_vectors(operands[op.target].elements(), [=](int64_t i, int n) {
       store(average + i, kernels::moved_average(load(average + i, n), load(target + i, n), op.momentum), n);
     });
   });
 }
 
 void run(const op::FinishStep& op, const Operands& operands) {
-  kernels::finish_step(*operands.out[0].as<StepState>(), op.dynamic_scale, op.growth_interval);
+  kernels::finish_step(*operands[op.state].as<StepState>(), op.dynamic_scale, op.growth_interval);
 }
 
 }  // namespace dpdemo::cpu

@@ -1,20 +1,23 @@
 #pragma once
 
-#include <cstdint>
-#include <string_view>
+#include "graph/ops/products.h"
 
-// The operators of int8 inference, in the notation of graph/ops.h. Only the CPU back end has them, and there
-// MaxPool takes u8 too. Conversions to u8 round to the nearest, and saturate.
+// The operators of int8 inference. Only the CPU back end has them, and there MaxPool takes u8 too.
+// Conversions to u8 round to the nearest, and saturate.
 namespace dpdemo::op {
 
 // x f32[...,C], factors f32[C] -> y u8 = x * factors + zero
 struct Quantize {
   static constexpr std::string_view name = "quantize";
+  static constexpr In x{0}, factors{1};
+  static constexpr Out y{0};
+  static constexpr Traits traits{no_flops, not_in_place, no_gradient, Rerun::with_segment};
+
   int zero = 0;
 };
 
-// x u8[N,H,W,C], w i8[taps,...], scales f32[taps,K], bias f32[K], residual? u8[N,P,Q,K], residual_scales?
-// f32[K]
+// x u8[N,H,W,C], w i8[taps,...], scales f32[taps,K], bias f32[K],
+// residual? u8[N,P,Q,K], residual_scales? f32[K]
 //   -> y [N,P,Q,K], u8 or f32 = relu(scales * (w convolved with x - 128) + bias + residual_scales * residual)
 // The products are summed exactly, in integers. With y [N,K] it is a linear layer, which reads all of an
 // image.
@@ -25,6 +28,11 @@ struct Quantize {
 // A' (scales * sums) A.
 struct QuantizedConv {
   static constexpr std::string_view name = "quantized_conv";
+  static constexpr In x{0}, w{1}, scales{2}, bias{3}, residual{4}, residual_scales{5};
+  static constexpr Out y{0};
+  static double flops(const Types& types) { return convolution_flops(types[w], types[y]); }
+  static constexpr Traits traits{flops, not_in_place, no_gradient, Rerun::with_segment};
+
   int size = 1;
   int stride = 1;
   int padding = 0;
@@ -52,4 +60,5 @@ inline constexpr int pair_limit = 127;
 inline constexpr int lane_limit = 255;
 
 }  // namespace int8_block
+
 }  // namespace dpdemo::op
