@@ -153,21 +153,6 @@ void sum_filter_gradient(const Layer& layer, const Phase& phase, const Blocking&
   }
 }
 
-bool suits_winograd(const Convolution& conv, const Layer& layer) {
-  // A 3x3 filter with a stride of 2 saves too few products to pay for four phases' transforms.
-  if (layer.phases.empty() || conv.w.shape[1] < 2 + conv.slide.stride) return false;
-  if (conv.x.channels() % column_group != 0 || conv.y.channels() % column_group != 0) return false;
-  // Transforming one 3x3 filter takes hardly longer than packing it for another method. Four of them need
-  // enough tiles to pay for it.
-  if (layer.phases.size() > 1 && layer.tiling.count < 16) return false;
-  int64_t products = 0;
-  for (const Phase& phase : layer.phases) {
-    for (int point = 0; point < point_count; ++point) products += phase.uses(point) ? layer.tiling.count : 0;
-  }
-  // Tiles that hang over the edge must not waste all the gain: a third of the products have to go.
-  return 3 * products <= 2 * conv.y.rows() * conv.w.shape[1] * conv.w.shape[2];
-}
-
 // The sizes were measured on Zen 3, which has 512 KiB of second-level cache per core. They are not critical.
 Blocking best_blocking(const Layer& layer) {
   const int64_t channels = layer.phases_at_once() * layer.in.channels();
@@ -200,9 +185,25 @@ bool shrink(Blocking& blocking) {
 
 }  // namespace
 
-std::optional<Work> prepare_winograd(const Convolution& conv, std::span<std::byte> workspace) {
+bool suits_winograd(const Convolution& conv) {
   const Layer layer(conv);
-  if (!suits_winograd(conv, layer)) return std::nullopt;
+  // A 3x3 filter with a stride of 2 saves too few products to pay for four phases' transforms.
+  if (layer.phases.empty() || conv.w.shape[1] < 2 + conv.slide.stride) return false;
+  if (conv.x.channels() % column_group != 0 || conv.y.channels() % column_group != 0) return false;
+  // Transforming one 3x3 filter takes hardly longer than packing it for another method. Four of them need
+  // enough tiles to pay for it.
+  if (layer.phases.size() > 1 && layer.tiling.count < 16) return false;
+  int64_t products = 0;
+  for (const Phase& phase : layer.phases) {
+    for (int point = 0; point < point_count; ++point) products += phase.uses(point) ? layer.tiling.count : 0;
+  }
+  // Tiles that hang over the edge must not waste all the gain: a third of the products have to go.
+  return 3 * products <= 2 * conv.y.rows() * conv.w.shape[1] * conv.w.shape[2];
+}
+
+std::optional<Work> prepare_winograd(const Convolution& conv, std::span<std::byte> workspace) {
+  if (!suits_winograd(conv)) return std::nullopt;
+  const Layer layer(conv);
   Blocking blocking = best_blocking(layer);
   while (Buffers(layer, blocking, workspace).bytes() > std::ssize(workspace)) {
     if (!shrink(blocking)) return std::nullopt;

@@ -8,6 +8,9 @@
 
 namespace dpdemo::cpu {
 
+// Whether the shapes suit the method.
+bool suits_winograd(const Convolution& conv);
+
 // A 3x3 convolution with a quarter of the multiplications, or a larger one of stride 2 with two fifths or
 // fewer. Returns nothing when the shapes do not suit the method or the workspace is too small for it. The
 // choice never depends on timing, so runs repeat exactly.

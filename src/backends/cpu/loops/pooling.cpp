@@ -29,15 +29,41 @@ struct Grid {
   int64_t channels;
 };
 
-// Calls body(image, row, column) for every pixel.
-template <class Body>
-void parallel_for_pixels(const Grid& grid, const Body& body) {
-  parallel_for(grid.images * grid.height, grid.width * grid.channels, [=](int64_t line) {
-    const int64_t image = line / grid.height;
-    const auto row = static_cast<int>(line % grid.height);
-    for (int column = 0; column < grid.width; ++column) body(image, row, column);
+// Some channels of one pixel that is being written, and the pixels of the other tensor that it is made of.
+struct Patch {
+  int64_t image;
+  int row, column;
+  Interval rows, columns;
+  int64_t channel;
+  int count;
+
+  int64_t of(const Grid& grid, int at_row, int at_column) const {
+    return grid.at(image, at_row, at_column) + channel;
+  }
+  int64_t own(const Grid& grid) const { return of(grid, row, column); }
+};
+
+// Calls body(patch) for every vector of `to`. Along either axis, reach(place, from's size, to's size) gives
+// the places in `from` that it depends on.
+template <class Reach, class Body>
+void gather(const Grid& from, const Grid& to, const Reach& reach, const Body& body) {
+  parallel_for(to.images * to.height, to.width * to.channels, [=](int64_t line) {
+    const int64_t image = line / to.height;
+    const auto row = static_cast<int>(line % to.height);
+    const Interval rows = reach(row, from.height, to.height);
+    for (int column = 0; column < to.width; ++column) {
+      const Interval columns = reach(column, from.width, to.width);
+      for_each_vector(to.channels, [&](int64_t c, int n) {
+        body(Patch{image, row, column, rows, columns, c, n});
+      });
+    }
   });
 }
+
+// An average's window, and likewise the windows that cover a pixel.
+constexpr auto adaptive = [](int place, int from, int to) {
+  return kernels::adaptive_window(place, from, to);
+};
 
 // A max-pooling window's movement along one axis.
 struct Window {
@@ -70,23 +96,22 @@ void run(const op::MaxPool& op, const Operands& operands) {
   with_type(operands[op.x].dtype, [&]<class T>(T) {
     const T* x = operands[op.x].as<T>();
     T* y = operands[op.y].as<T>();
-    parallel_for_pixels(out, [=](int64_t image, int p, int q) {
-      const Interval rows = window.inputs_of(p, in.height);
-      const Interval columns = window.inputs_of(q, in.width);
-      for_each_vector(in.channels, [&](int64_t c, int n) {
-        Floats best = Floats{} - INFINITY;
-        Ints choice = Ints{} + window.place(rows.begin, columns.begin, p, q);
-        for (int h = rows.begin; h < rows.end; ++h) {
-          for (int w = columns.begin; w < columns.end; ++w) {
-            const Floats value = load(x + in.at(image, h, w) + c, n);
-            const Ints better = (value > best) | is_nan(value);
-            best = better ? value : best;
-            choice = better ? Ints{} + window.place(h, w, p, q) : choice;
-          }
+    const auto reach = [=](int output, int inputs, int /*outputs*/) {
+      return window.inputs_of(output, inputs);
+    };
+    gather(in, out, reach, [=](const Patch& at) {
+      Floats best = Floats{} - INFINITY;
+      Ints choice = Ints{} + window.place(at.rows.begin, at.columns.begin, at.row, at.column);
+      for (int h = at.rows.begin; h < at.rows.end; ++h) {
+        for (int w = at.columns.begin; w < at.columns.end; ++w) {
+          const Floats value = load(x + at.of(in, h, w), at.count);
+          const Ints better = (value > best) | is_nan(value);
+          best = better ? value : best;
+          choice = better ? Ints{} + window.place(h, w, at.row, at.column) : choice;
         }
-        store(y + out.at(image, p, q) + c, best, n);
-        if (choices != nullptr) store(choices + out.at(image, p, q) + c, choice, n);
-      });
+      }
+      store(y + at.own(out), best, at.count);
+      if (choices != nullptr) store(choices + at.own(out), choice, at.count);
     });
   });
 }
@@ -99,19 +124,19 @@ void run(const op::MaxPoolGrad& op, const Operands& operands) {
   with_type(operands[op.dy].dtype, [&]<class T>(T) {
     const T* dy = operands[op.dy].as<T>();
     T* dx = operands[op.dx].as<T>();
-    parallel_for_pixels(in, [=](int64_t image, int h, int w) {
-      const Interval rows = window.outputs_of(h, out.height);
-      const Interval columns = window.outputs_of(w, out.width);
-      for_each_vector(in.channels, [&](int64_t c, int n) {
-        Floats sum{};
-        for (int p = rows.begin; p < rows.end; ++p) {
-          for (int q = columns.begin; q < columns.end; ++q) {
-            const int64_t i = out.at(image, p, q) + c;
-            sum += where(load(choices + i, n) == window.place(h, w, p, q), load(dy + i, n));
-          }
+    const auto reach = [=](int input, int outputs, int /*inputs*/) {
+      return window.outputs_of(input, outputs);
+    };
+    gather(out, in, reach, [=](const Patch& at) {
+      Floats sum{};
+      for (int p = at.rows.begin; p < at.rows.end; ++p) {
+        for (int q = at.columns.begin; q < at.columns.end; ++q) {
+          const int64_t i = at.of(out, p, q);
+          sum += where(load(choices + i, at.count) == window.place(at.row, at.column, p, q),
+                       load(dy + i, at.count));
         }
-        store(dx + in.at(image, h, w) + c, sum, n);
-      });
+      }
+      store(dx + at.own(in), sum, at.count);
     });
   });
 }
@@ -122,18 +147,15 @@ void run(const op::AveragePool& op, const Operands& operands) {
   with_type(operands[op.x].dtype, [&]<class T>(T) {
     const T* x = operands[op.x].as<T>();
     T* y = operands[op.y].as<T>();
-    parallel_for_pixels(out, [=](int64_t image, int p, int q) {
-      const Interval rows = kernels::adaptive_window(p, in.height, out.height);
-      const Interval columns = kernels::adaptive_window(q, in.width, out.width);
-      for_each_vector(in.channels, [&](int64_t c, int n) {
-        Floats sum{};
-        for (int h = rows.begin; h < rows.end; ++h) {
-          Floats row_sum{};  // two short sums lose less than one long one
-          for (int w = columns.begin; w < columns.end; ++w) row_sum += load(x + in.at(image, h, w) + c, n);
-          sum += row_sum;
-        }
-        store(y + out.at(image, p, q) + c, sum / static_cast<float>(rows.size() * columns.size()), n);
-      });
+    gather(in, out, adaptive, [=](const Patch& at) {
+      Floats sum{};
+      for (int h = at.rows.begin; h < at.rows.end; ++h) {
+        Floats row_sum{};  // two short sums lose less than one long one
+        for (int w = at.columns.begin; w < at.columns.end; ++w)
+          row_sum += load(x + at.of(in, h, w), at.count);
+        sum += row_sum;
+      }
+      store(y + at.own(out), sum / static_cast<float>(at.rows.size() * at.columns.size()), at.count);
     });
   });
 }
@@ -144,20 +166,16 @@ void run(const op::AveragePoolGrad& op, const Operands& operands) {
   with_type(operands[op.dy].dtype, [&]<class T>(T) {
     const T* dy = operands[op.dy].as<T>();
     T* dx = operands[op.dx].as<T>();
-    parallel_for_pixels(in, [=](int64_t image, int h, int w) {
-      const Interval rows = kernels::adaptive_window(h, out.height, in.height);
-      const Interval columns = kernels::adaptive_window(w, out.width, in.width);
-      for_each_vector(in.channels, [&](int64_t c, int n) {
-        Floats sum{};
-        for (int p = rows.begin; p < rows.end; ++p) {
-          for (int q = columns.begin; q < columns.end; ++q) {
-            const int area = kernels::adaptive_window(p, in.height, out.height).size() *
-                             kernels::adaptive_window(q, in.width, out.width).size();
-            sum += load(dy + out.at(image, p, q) + c, n) / static_cast<float>(area);
-          }
+    gather(out, in, adaptive, [=](const Patch& at) {
+      Floats sum{};
+      for (int p = at.rows.begin; p < at.rows.end; ++p) {
+        for (int q = at.columns.begin; q < at.columns.end; ++q) {
+          const int area =
+              adaptive(p, in.height, out.height).size() * adaptive(q, in.width, out.width).size();
+          sum += load(dy + at.of(out, p, q), at.count) / static_cast<float>(area);
         }
-        store(dx + in.at(image, h, w) + c, sum, n);
-      });
+      }
+      store(dx + at.own(in), sum, at.count);
     });
   });
 }
