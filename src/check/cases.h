@@ -26,7 +26,7 @@ struct Operand {
   std::optional<TensorType> type;  // none for an absent operand
   Values values;                   // for inputs, and for outputs that are read too
   Tolerance tolerance;             // for outputs
-  std::optional<int> over;         // for an output in place: the input whose bytes it shares
+  std::optional<op::In> over;      // for an output in place: the input whose bytes it shares
 };
 
 struct Case {
@@ -35,6 +35,9 @@ struct Case {
   std::vector<Operand> in;
   std::vector<Operand> out;
   bool smooth = true;  // false where inputs lie on a kink, so that the operator has no derivative there
+
+  Operand& operator[](op::Slot operand) { return operand.of(*this); }
+  const Operand& operator[](op::Slot operand) const { return operand.of(*this); }
 };
 
 std::vector<Case> operator_cases(Precision precision);

@@ -68,16 +68,23 @@ void add_merge(Table& table, int64_t channels, const std::vector<double>& counts
 }
 
 // Within rounding of 0, either value of a mask bit would be right. This moves x clear of that.
-Values clear_of_zero(const std::vector<Operand>& in, double epsilon) {
-  return [in, epsilon, channels = in[0].type->channels()](int64_t i) {
-    const auto stored = [&](int operand, int64_t at) {
-      return in[operand].type ? rounded(in[operand].type->dtype, in[operand].values(at)) : 0;
+Values clear_of_zero(const Case& which) {
+  return [which, norm = std::get<op::BatchNorm>(which.op)](int64_t i) {
+    const auto stored = [&](op::In name, int64_t at) {
+      const Operand& operand = which[name];
+      return operand.type ? rounded(operand.type->dtype, operand.values(at)) : 0;
     };
+    const int64_t channels = which[norm.x].type->channels();
     const int64_t c = i % channels;
-    const double xhat = (stored(0, i) - stored(1, c)) / std::sqrt(stored(1, channels + c) + epsilon);
-    const double z = xhat * stored(2, c) + stored(3, c) + stored(4, i);
-    return stored(0, i) + (std::abs(z) < 0.01 ? 1 : 0);
+    const double deviation = std::sqrt(stored(norm.moments, channels + c) + norm.epsilon);
+    const double xhat = (stored(norm.x, i) - stored(norm.moments, c)) / deviation;
+    const double z = xhat * stored(norm.gamma, c) + stored(norm.beta, c) + stored(norm.residual, i);
+    return stored(norm.x, i) + (std::abs(z) < 0.01 ? 1 : 0);
   };
+}
+
+std::optional<op::In> over(const NormLayer& layer, op::In input) {
+  return layer.in_place ? std::optional(input) : std::nullopt;
 }
 
 // Of either sign, and never so small that moving x would not move the result.
@@ -89,19 +96,17 @@ Operand gammas(Table& table, int64_t channels) {
 void add_forward(Table& table, const NormLayer& layer) {
   const TensorType x = table.activations(layer.shape);
   const int64_t channels = x.channels();
-  std::vector<Operand> in{input(x, spoiled(layer, images(table, layer))),
-                          moments(table, layer, {2, channels}), gammas(table, channels),
-                          input(floats({channels}), table.uniform()),
-                          layer.residual ? input(x, table.uniform()) : absent()};
-  if (layer.relu) in[0].values = clear_of_zero(in, layer.epsilon);
-
   // A back end may compute x * scale + shift, where both terms are as large as the scaled mean.
   const Tolerance tolerance{.absolute = 4 * roundoff * largest_scale * (std::abs(layer.centre) + 6)};
-  table.add({op::BatchNorm{layer.epsilon, layer.relu},
+  Case which{op::BatchNorm{layer.epsilon, layer.relu},
              note_for(layer),
-             in,
-             {output(x, tolerance, layer.in_place ? std::optional(0) : std::nullopt),
-              layer.relu && layer.mask ? output(mask_type(x)) : absent()}});
+             {input(x, spoiled(layer, images(table, layer))), moments(table, layer, {2, channels}),
+              gammas(table, channels), input(floats({channels}), table.uniform()),
+              layer.residual ? input(x, table.uniform()) : absent()},
+             {output(x, tolerance, over(layer, op::BatchNorm::x)),
+              layer.relu && layer.mask ? output(mask_type(x)) : absent()}};
+  if (layer.relu) which[op::BatchNorm::x].values = clear_of_zero(which);
+  table.add(std::move(which));
 }
 
 void add_backward(Table& table, const NormLayer& layer) {
@@ -117,12 +122,12 @@ void add_backward(Table& table, const NormLayer& layer) {
   const double error = sum_error(type.rows(), 1);
   const Operand sums = output(floats({channels}), {.absolute = error});
   const Operand mean_sums = output(floats({2, channels}), {.absolute = error / static_cast<double>(rows)});
-  const auto over = [&](int index) { return layer.in_place ? std::optional(index) : std::nullopt; };
   const auto add_sums = [&](const Operand& more_dy) {
     table.add({op::BatchNormSums{layer.epsilon, rows},
                note_for(layer),
                {dy, mask, x, statistics, more_dy},
-               {sums, sums, mean_sums, layer.residual ? output(type, {}, over(0)) : absent()}});
+               {sums, sums, mean_sums,
+                layer.residual ? output(type, {}, over(layer, op::BatchNormSums::dy)) : absent()}});
   };
   add_sums(absent());
   if (layer.residual) add_sums(input(type, table.uniform()));
@@ -132,7 +137,7 @@ void add_backward(Table& table, const NormLayer& layer) {
   table.add({op::BatchNormGrad{layer.epsilon},
              note_for(layer),
              {dy, mask, x, statistics, gammas(table, channels), means},
-             {output(type, tolerance, over(2))}});
+             {output(type, tolerance, over(layer, op::BatchNormGrad::x))}});
   if (type.rows() > 100) return;
   table.add({op::BatchNormGrad{layer.epsilon},
              note_for(layer),

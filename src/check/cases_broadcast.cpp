@@ -15,7 +15,7 @@ void add_multiply_adds(Table& table) {
   const op::MultiplyAdd op{.scale = 1.3F, .offset = -0.7F};
   const Tolerance tolerance{.absolute = 12 * roundoff};  // four roundings of numbers up to 3
   const auto add = [&](const Shape& a, const Shape& b, const Shape& c, const Shape& y,
-                       std::optional<int> over = {}) {
+                       std::optional<op::In> over = {}) {
     table.add({op,
                "",
                {operand(table, a), operand(table, b), operand(table, c)},
@@ -24,17 +24,17 @@ void add_multiply_adds(Table& table) {
   for (int64_t channels : {1, 3, 20, 32}) {
     const Shape full{3, 5, 7, channels};
     add(full, {3, channels}, {3, 5, 7, 1}, full);  // demodulation and noise
-    add(full, full, full, full, 2);
-    add(full, {1}, {channels}, full, 0);
+    add(full, full, full, full, op.c);
+    add(full, {1}, {channels}, full, op.a);
     add({3, channels}, {}, {}, full);  // the gradients of sums
     add({3, 5, 7, 1}, full, {3, 1}, full);
     add({1, 5, 7, channels}, {3, 1}, {}, full);
   }
   // The CPU takes 1024 numbers at a time: several pieces to a sample, and several to a pixel.
-  add({3, 19, 21, 24}, {3, 24}, {3, 19, 21, 1}, {3, 19, 21, 24}, 0);
+  add({3, 19, 21, 24}, {3, 24}, {3, 19, 21, 1}, {3, 19, 21, 24}, op.a);
   add({2, 1, 3, 2056}, {2, 2056}, {2, 1, 3, 1}, {2, 1, 3, 2056});
   add({2, 45, 47, 1}, {1}, {2, 1}, {2, 45, 47, 1});
-  add({2051}, {}, {}, {2051}, 0);
+  add({2051}, {}, {}, {2051}, op.a);
   add({1}, {1}, {1}, {1});
   add({}, {}, {16}, {5, 16});
   add({}, {}, {}, {5, 16});
@@ -93,15 +93,21 @@ void add_maps(Table& table) {
   const TensorType type = table.activations({3, 89});
   // The sum x + shift is rounded, and exp magnifies that by the size of its argument.
   const Tolerance tolerance{.absolute = 0x1p-120, .relative = 16 * roundoff};
-  const auto add = [&](const char* note, const op::Formula& formula, const Values& x) {
-    table.add({op::Map{formula}, note, {input(type, with_nans(x))}, {output(type, tolerance, 0)}});
+  const auto add = [&](const char* note, const op::Formula& formula, const Values& x, double absolute = 0) {
+    const Tolerance allowed{tolerance.absolute + absolute, tolerance.relative};
+    table.add({op::Map{formula}, note, {input(type, x)}, {output(type, allowed, op::Map::x)}});
   };
-  add("inverse root", {Function::power, -0.5F, 2, 1e-8F}, with(table.uniform(0, 30), 0, 0));
+  add("inverse root", {Function::power, -0.5F, 2, 1e-8F}, with_nans(with(table.uniform(0, 30), 0, 0)));
   add("square", {Function::power, 2, -0.5F, 1}, table.uniform(0, 3));
-  for (const Function function : {Function::tanh, Function::softplus, Function::sigmoid, Function::step}) {
-    add("", {function, 1, 1.5F, 0.25F}, table.uniform(-5, 5));
-    add("edge values", {function}, repeating({0, -0.0, 1e-4, 30, -30, 200, -200, infinity, -infinity}));
-  }
+  // The first case of each is also compared with finite differences.
+  const auto add_function = [&](const char* name, Function function, double absolute = 0) {
+    add(name, {function, 1, 1.5F, 0.25F}, table.uniform(-5, 5), absolute);
+    add(name, {function}, repeating({0, -0.0, 1e-4, 30, -30, 200, -200, infinity, -infinity, not_a_number}));
+  };
+  add_function("tanh", Function::tanh);
+  add_function("softplus", Function::softplus);
+  add_function("sigmoid", Function::sigmoid);
+  add_function("step", Function::step);
   const TensorType wide = floats({5000});
   table.add({op::Map{{Function::tanh}}, "", {input(wide, table.uniform(-3, 3))}, {output(wide, tolerance)}});
 }

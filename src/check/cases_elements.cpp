@@ -55,7 +55,7 @@ void add_sums(Table& table) {
     table.add({op::Add{}, "", {a, b}, {output(type)}});
     table.add({op::Accumulate{}, "", {a}, {updated(floats({length}), table.uniform())}});
     if (length == lengths.back()) continue;
-    for (int over : {0, 1}) table.add({op::Add{}, "", {a, b}, {output(type, {}, over)}});
+    for (op::In over : {op::Add::a, op::Add::b}) table.add({op::Add{}, "", {a, b}, {output(type, {}, over)}});
   }
   const TensorType type = table.activations({67});
   const Operand large = input(type, table.uniform(-60000, 60000));
@@ -64,7 +64,7 @@ void add_sums(Table& table) {
 
 void add_dropout(Table& table) {
   const auto add = [&](const char* note, const Shape& shape, float probability, const Values& x,
-                       std::optional<int> over = {}) {
+                       std::optional<op::In> over = {}) {
     const TensorType type = table.activations(shape);
     // Keys have 53 bits, which a double holds exactly.
     table.add({op::Dropout{probability, 0x123456789abcdefULL + shape[0]},
@@ -75,23 +75,24 @@ void add_dropout(Table& table) {
   add("a half", {5, 3}, 0.5F, table.uniform());
   add("a tenth", {3, 3, 5, 10}, 0.1F, table.uniform());
   add("nothing", {2, 20}, 0, table.uniform());
-  add("NaN", {7, 72}, 0.5F, with_nans(table.uniform()), 0);
-  add("three quarters", {17, 4096}, 0.75F, table.uniform(), 0);
+  add("NaN", {7, 72}, 0.5F, with_nans(table.uniform()), op::Dropout::x);
+  add("three quarters", {17, 4096}, 0.75F, table.uniform(), op::Dropout::x);
 }
 
 void add_bias_act(Table& table, const Shape& shape, bool relu, bool in_place) {
   const TensorType x = table.activations(shape);
   const TensorType bias = floats({x.channels()});
-  const Operand y = output(x, {}, in_place ? std::optional(0) : std::nullopt);
+  const auto result = [&](op::In over) { return in_place ? output(x, {}, over) : output(x); };
   const char* note = relu ? "relu" : "";
   table.add({op::BiasAct{relu},
              note,
              {input(x, table.uniform()), input(bias, table.uniform())},
-             {y, relu ? output(mask_type(x)) : absent()}});
+             {result(op::BiasAct::x), relu ? output(mask_type(x)) : absent()}});
   table.add({op::BiasActGrad{},
              note,
              {input(x, table.uniform()), relu ? table.random_mask(x) : absent()},
-             {relu ? y : absent(), output(bias, {.absolute = sum_error(x.rows(), 0.6)})}});
+             {relu ? result(op::BiasActGrad::dy) : absent(),
+              output(bias, {.absolute = sum_error(x.rows(), 0.6)})}});
 }
 
 void add_bias_acts(Table& table) {
@@ -124,7 +125,8 @@ void add_leaky_relus(Table& table) {
   for (int64_t channels : {3, 20, 32}) {
     const TensorType x = table.activations({2, 3, 5, channels});
     const TensorType bias = floats({channels});
-    const Operand y = output(x, tolerance, 0);
+    const Operand y = output(x, tolerance, op::BiasAct::x);
+    const Operand dx = output(x, tolerance, op::BiasActGrad::dy);
     const Operand dbias = output(bias, {.absolute = sum_error(x.rows(), 1)});
     const Operand edges = input(x, repeating({0, -0.0, 0.5, not_a_number, -infinity, infinity, -2}));
     for (const op::Leak& each : {leak, op::Leak{.gain = 2}}) {
@@ -133,8 +135,9 @@ void add_leaky_relus(Table& table) {
       table.add(
           {act, note, {input(x, table.uniform()), input(bias, table.uniform())}, {y, output(mask_type(x))}});
       table.add({act, note, {edges, absent()}, {y, absent()}, false});
-      table.add({op::BiasActGrad{each}, note, {input(x, table.uniform()), table.random_mask(x)}, {y, dbias}});
-      table.add({op::BiasActGrad{each}, note, {edges, table.random_mask(x)}, {y, absent()}});
+      table.add(
+          {op::BiasActGrad{each}, note, {input(x, table.uniform()), table.random_mask(x)}, {dx, dbias}});
+      table.add({op::BiasActGrad{each}, note, {edges, table.random_mask(x)}, {dx, absent()}});
     }
   }
 }

@@ -89,7 +89,7 @@ void add_max_pools(Table& table) {
     table.add(max_pool(table, x, resnet_window, table.uniform(-2, -1), "all below the padding's 0"));
     table.add(max_pool(table, x, resnet_window, constant(-infinity), "minus infinity"));
     Case evaluation = max_pool(table, x, vgg_window, table.uniform());
-    evaluation.out[1] = absent();
+    evaluation[op::MaxPool::choice] = absent();
     table.add(evaluation);
   }
 }

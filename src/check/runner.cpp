@@ -42,12 +42,13 @@ struct Layout {
 Layout lay_out(const Case& which) {
   Layout layout;
   for (int i = 0; i < std::ssize(which.in); ++i) {
-    const bool shared = std::ranges::any_of(which.out, [i](const Operand& out) { return out.over == i; });
+    const bool shared =
+        std::ranges::any_of(which.out, [i](const Operand& out) { return out.over == op::In(i); });
     layout.in.push_back(layout.place(which.in[i], fmt::format("input {}", i), shared));
   }
   for (int i = 0; i < std::ssize(which.out); ++i) {
     const Operand& out = which.out[i];
-    layout.out.push_back(out.over ? layout.in[*out.over]
+    layout.out.push_back(out.over ? layout.in[out.over->index]
                                   : layout.place(out, fmt::format("output {}", i), true));
   }
   expect(layout.bytes() <= operand_capacity, "an operator case fits in the runner's memory");

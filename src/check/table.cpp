@@ -14,7 +14,7 @@ std::string list_operands(const std::vector<Operand>& operands) {
   for (const Operand& operand : operands) {
     text += text.empty() ? " " : ", ";
     text += operand.type ? to_string(*operand.type) : "none";
-    if (operand.over) text += fmt::format(" over input {}", *operand.over);
+    if (operand.over) text += fmt::format(" over input {}", operand.over->index);
   }
   return text;
 }
@@ -104,7 +104,7 @@ Operand absent() { return {}; }
 
 Operand input(TensorType type, Values values) { return {std::move(type), std::move(values)}; }
 
-Operand output(TensorType type, Tolerance tolerance, std::optional<int> over) {
+Operand output(TensorType type, Tolerance tolerance, std::optional<op::In> over) {
   return {std::move(type), nullptr, tolerance, over};
 }
 

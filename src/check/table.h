@@ -52,7 +52,7 @@ Values two_rows(int64_t channels, Values first, Values second);
 
 Operand absent();
 Operand input(TensorType type, Values values);
-Operand output(TensorType type, Tolerance tolerance = {}, std::optional<int> over = {});
+Operand output(TensorType type, Tolerance tolerance = {}, std::optional<op::In> over = {});
 Operand updated(TensorType type, Values values, Tolerance tolerance = {});
 Operand step_state(const StepState& state);
 

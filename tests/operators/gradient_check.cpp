@@ -1,12 +1,11 @@
 #include "tests/operators/gradient_check.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "check/table.h"
 #include "core/random.h"
+#include "graph/gradient.h"
 #include "tests/operators/reference.h"
 
 namespace dpdemo::check {
@@ -14,135 +13,10 @@ namespace {
 
 constexpr int64_t largest_input = 25000;  // each probe runs the reference twice
 constexpr int probes_per_input = 8;
-constexpr double step = 1e-5;  // a smaller one drowns in the rounding of a mean of 1000
+constexpr double nudge = 1e-5;  // a smaller one drowns in the rounding of a mean of 1000
+constexpr double noise = 1e-7;  // of the differences themselves: fp64's rounding divided by the nudge
 
 HostTensor zeros(const TensorType& type) { return {type, std::vector<double>(type.elements())}; }
-HostTensor zeros_like(const HostTensor& tensor) { return tensor ? zeros(tensor) : HostTensor{}; }
-
-// Runs a case as training does, which for batch norm means with x's own moments, and with the mask or
-// the choices kept. Replaces the moments in `in`.
-HostTensors forward(const Evaluate& evaluate, const Case& which, HostTensors& in) {
-  HostTensors out = initial_values(which.out);
-  const auto* norm = std::get_if<op::BatchNorm>(&which.op);
-  const auto* bias = std::get_if<op::BiasAct>(&which.op);
-  if (norm != nullptr) in[1] = evaluate(op::BatchMoments{}, {in[0]}, {zeros(in[1]), zeros(in[1])})[0];
-  if ((norm != nullptr && norm->relu) || (bias != nullptr && bias->relu)) out[1] = zeros(mask_type(in[0]));
-  if (std::holds_alternative<op::MaxPool>(which.op)) out[1] = zeros({DType::u8, out[0].shape});
-  return evaluate(which.op, in, out);
-}
-
-// The gradient for each input that has one, from dy and from what the forward operator read and wrote.
-struct Backward {
-  const Evaluate& evaluate;
-  const HostTensors& in;
-  const HostTensors& out;
-  const HostTensor& dy;
-
-  HostTensor gradient_of(int input, const Op& op, const HostTensors& operands) const {
-    return evaluate(op, operands, {zeros(in[input])})[0];
-  }
-
-  HostTensors operator()(const op::Dropout& op) const { return {gradient_of(0, op, {dy, in[1]})}; }
-
-  HostTensors operator()(const op::BiasAct& op) const {
-    HostTensors gradients = evaluate(op::BiasActGrad{op.leak}, {dy, out[1]},
-                                     {op.relu ? zeros(dy) : HostTensor{}, zeros_like(in[1])});
-    if (!op.relu) gradients[0] = dy;
-    return gradients;
-  }
-
-  HostTensors operator()(const op::Conv& op) const {
-    const op::Slide slide{op.stride, op.padding};
-    return {gradient_of(0, op::ConvInputGrad{slide}, {dy, in[1]}),
-            gradient_of(1, op::ConvWeightGrad{slide}, {in[0], dy})};
-  }
-
-  HostTensors operator()(const op::MatMul& op) const {
-    return {op.transpose_a ? gradient_of(0, op::MatMul{op.transpose_b, true}, {in[1], dy})
-                           : gradient_of(0, op::MatMul{false, !op.transpose_b}, {dy, in[1]}),
-            op.transpose_b ? gradient_of(1, op::MatMul{true, op.transpose_a}, {dy, in[0]})
-                           : gradient_of(1, op::MatMul{!op.transpose_a, false}, {in[0], dy})};
-  }
-
-  HostTensors operator()(const op::BatchNorm& op) const {
-    const HostTensors sums =
-        evaluate(op::BatchNormSums{op.epsilon, dy.rows()}, {dy, out[1], in[0], in[1], {}},
-                 {zeros(in[2]), zeros(in[3]), zeros(in[1]), zeros_like(in[4])});
-    return {gradient_of(0, op::BatchNormGrad{op.epsilon}, {dy, out[1], in[0], in[1], in[2], sums[2]}),
-            {},
-            sums[0],
-            sums[1],
-            sums[3]};
-  }
-
-  HostTensors operator()(const op::MaxPool& op) const {
-    return {gradient_of(0, op::MaxPoolGrad{{op.stride, op.padding}, op.size}, {dy, out[1]})};
-  }
-
-  HostTensors operator()(const op::AveragePool&) const {
-    return {gradient_of(0, op::AveragePoolGrad{}, {dy})};
-  }
-
-  HostTensors operator()(const op::CrossEntropy& op) const {
-    return {gradient_of(0, op::CrossEntropyGrad{op.weight}, {in[0], in[1], dy})};
-  }
-
-  // An operand that is absent has no gradient.
-  HostTensor summed(int input, float scale, const HostTensor& a, const HostTensor& b) const {
-    return in[input] ? gradient_of(input, op::SumProducts{scale}, {a, b}) : HostTensor{};
-  }
-
-  HostTensors operator()(const op::MultiplyAdd& op) const {
-    return {summed(0, op.scale, dy, in[1]), summed(1, op.scale, dy, in[0]), summed(2, 1, dy, {})};
-  }
-
-  HostTensors operator()(const op::SumProducts& op) const {
-    return {gradient_of(0, op::MultiplyAdd{op.scale}, {dy, in[1], {}}), summed(1, op.scale, in[0], dy)};
-  }
-
-  HostTensors operator()(const op::Resample& op) const {
-    return {gradient_of(0, op::Resample{op.down, op.up, 3 - op.padding, op.gain}, {dy})};
-  }
-
-  HostTensors operator()(const op::Warp&) const {
-    return {gradient_of(0, op::WarpGrad{}, {dy, in[1], in[2]})};
-  }
-  HostTensors operator()(const op::WarpGrad&) const {
-    return {gradient_of(0, op::Warp{}, {dy, in[1], in[2]})};
-  }
-
-  template <class HasNoBackwardOperator>
-  HostTensors operator()(const HasNoBackwardOperator&) const {
-    return {};
-  }
-};
-
-HostTensors exactly(const Op& op, const HostTensors& in, const HostTensors& out) {
-  return reference(op, in, out);
-}
-
-// The slope of sum(dy * y) along one element of one input.
-double central_difference(const Case& which, HostTensors in, const HostTensor& dy, size_t input,
-                          int64_t index) {
-  const double centre = in[input][index];
-  in[input][index] = centre + step;
-  const HostTensor above = forward(exactly, which, in)[0];
-  in[input][index] = centre - step;
-  const HostTensor below = forward(exactly, which, in)[0];
-  double slope = 0;
-  for (int64_t i = 0; i < std::ssize(dy.values); ++i) slope += dy[i] * (above[i] - below[i]) / (2 * step);
-  return slope;
-}
-
-bool can_probe(const Case& which, const HostTensors& in) {
-  // Batch norm's cases bring their own moments. With those of so few rows instead, the result is nearly
-  // constant and the gradient is all cancellation.
-  if (std::holds_alternative<op::BatchNorm>(which.op) && in[0].rows() < 4) return false;
-  return which.smooth && std::ranges::all_of(in, [](const HostTensor& tensor) {
-           return std::ssize(tensor.values) <= largest_input &&
-                  std::ranges::all_of(tensor.values, [](double value) { return std::isfinite(value); });
-         });
-}
 
 double root_mean_square(const HostTensor& tensor) {
   double sum = 0;
@@ -150,37 +24,154 @@ double root_mean_square(const HostTensor& tensor) {
   return std::sqrt(sum / static_cast<double>(tensor.values.size()));
 }
 
-void check_case(const Evaluate& evaluate, const Case& which, double tolerance, GradientReport& report) {
-  HostTensors in = initial_values(which.in);
-  if (!can_probe(which, in)) return;
-  const HostTensors out = forward(evaluate, which, in);
-  HostTensor dy = zeros(out[0]);
-  for (int64_t i = 0; i < std::ssize(dy.values); ++i) dy[i] = 2 * random_uniform(1, i) - 1;
+// Nothing learns these, so no rule passes them a gradient.
+bool is_constant(const Op& op, op::Slot input) {
+  if (std::holds_alternative<op::BatchNorm>(op)) return input == op::BatchNorm::moments;
+  if (std::holds_alternative<op::Warp>(op)) return input != op::Warp::x;
+  return std::holds_alternative<op::WarpGrad>(op) && input != op::WarpGrad::dy;
+}
 
-  const HostTensors gradients = std::visit(Backward{evaluate, in, out, dy}, which.op);
-  for (size_t input = 0; input < gradients.size(); ++input) {
-    const HostTensor& gradient = gradients[input];
-    if (!gradient) continue;
-    report.operators.insert(name_of(which.op));
-    // The constant is the differences' own noise: fp64's rounding divided by the step.
-    const double allowed = tolerance * root_mean_square(gradient) + 1e-7;
-    for (int probe = 0; probe < probes_per_input; ++probe) {
-      const auto index = static_cast<int64_t>(random_bits(input, probe) % gradient.values.size());
-      const double slope = central_difference(which, in, dy, input, index);
-      if (std::abs(gradient[index] - slope) <= allowed) continue;
-      report.failures.push_back(
-          fmt::format("{}: the gradient of input {} is {:.9g} at index {}, but the slope is {:.9g}",
-                      to_string(which), input, gradient[index], index, slope));
-      break;
+// One case as a graph, with its backward pass.
+class Trial {
+ public:
+  // A batch norm reads the case's moments as a frozen one does, or x's own as one in training does.
+  Trial(const Case& which, bool own_moments) {
+    Node node{which.op};
+    for (const HostTensor& tensor : initial_values(which.in)) {
+      const TensorId id = node.in.emplace_back(tensor ? add_given(tensor) : no_tensor);
+      const op::In input(static_cast<int>(node.in.size()) - 1);
+      if (tensor && tensor.dtype == DType::f32 && !is_constant(which.op, input))
+        inputs_.push_back({&graph_, id});
     }
+    if (own_moments) {
+      const TensorType pair = *which[op::BatchNorm::moments].type;
+      node[op::BatchNorm::moments] =
+          apply(graph_, op::BatchMoments{}, {node[op::BatchNorm::x]}, pair, {graph_.add_tensor(pair)}).id;
+    }
+    node.out.assign(which.out.size(), no_tensor);  // the rule asks for a mask or for choices
+    y_ = node[op::result] = graph_.add_tensor(*which[op::result].type);
+    graph_.nodes.push_back(std::move(node));
+    forward_nodes_ = graph_.nodes.size();
+
+    HostTensor dy = zeros(graph_.tensors[y_]);
+    for (int64_t i = 0; i < dy.elements(); ++i) dy[i] = 2 * random_uniform(1, i) - 1;
+    dy_ = add_given(dy);
+    gradients_ = gradients({&graph_, y_}, {&graph_, dy_}, inputs_);
   }
+
+  double largest_error(const Evaluate& evaluate) const {
+    const HostTensors values = run(evaluate, given_, graph_.nodes.size());
+    double largest = 0;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const HostTensor gradient =
+          gradients_[i].id == no_tensor ? zeros(inputs_[i].type()) : values[gradients_[i].id];
+      const double typical = root_mean_square(gradient);
+      for (int probe = 0; probe < probes_per_input; ++probe) {
+        const auto index = static_cast<int64_t>(random_bits(i, probe) % gradient.values.size());
+        const double error = std::abs(gradient[index] - slope(inputs_[i].id, index)) - noise;
+        if (std::isnan(error)) return infinity;
+        if (error > 0) largest = std::max(largest, error / typical);
+      }
+    }
+    return largest;
+  }
+
+  void add_needed(std::vector<op::Slot>& needed) const {
+    const Node& forward = graph_.nodes[forward_nodes_ - 1];
+    const auto note = [&](op::Slot operand) {
+      const auto reads = [&](const Node& node) {
+        return node.backward && std::ranges::count(node.in, forward[operand]) > 0;
+      };
+      if (forward[operand] != no_tensor && std::ranges::any_of(graph_.nodes, reads) &&
+          std::ranges::count(needed, operand) == 0) {
+        needed.push_back(operand);
+      }
+    };
+    for (int i = 0; i < std::ssize(forward.in); ++i) note(op::In(i));
+    for (int i = 0; i < std::ssize(forward.out); ++i) note(op::Out(i));
+  }
+
+ private:
+  TensorId add_given(const HostTensor& tensor) {
+    const TensorId id = graph_.add_tensor(tensor);
+    given_.resize(id);
+    given_.push_back(tensor);
+    return id;
+  }
+
+  // Runs the first `count` nodes. `values` is indexed by tensor.
+  HostTensors run(const Evaluate& evaluate, HostTensors values, size_t count) const {
+    values.resize(graph_.tensors.size());
+    for (size_t index = 0; index < count; ++index) {
+      const Node& node = graph_.nodes[index];
+      HostTensors in;
+      HostTensors out;
+      in.reserve(node.in.size());
+      out.reserve(node.out.size());
+      for (TensorId id : node.in) in.push_back(id == no_tensor ? HostTensor{} : values[id]);
+      for (TensorId id : node.out) out.push_back(id == no_tensor ? HostTensor{} : zeros(graph_.tensors[id]));
+      out = evaluate(node.op, in, out);
+      for (size_t i = 0; i < out.size(); ++i) {
+        if (out[i]) values[node.out[i]] = std::move(out[i]);
+      }
+    }
+    return values;
+  }
+
+  // The slope of sum(dy * y) along one element of one input.
+  double slope(TensorId input, int64_t index) const {
+    const auto moved = [&](double by) {
+      HostTensors values = given_;
+      values[input][index] += by;
+      return std::move(run(exactly, std::move(values), forward_nodes_)[y_]);
+    };
+    const HostTensor above = moved(nudge);
+    const HostTensor below = moved(-nudge);
+    double sum = 0;
+    for (int64_t i = 0; i < std::ssize(above.values); ++i) sum += given_[dy_][i] * (above[i] - below[i]);
+    return sum / (2 * nudge);
+  }
+
+  Graph graph_;
+  size_t forward_nodes_ = 0;
+  HostTensors given_;  // by tensor
+  TensorId y_ = no_tensor;
+  TensorId dy_ = no_tensor;
+  std::vector<Tensor> inputs_;
+  std::vector<Tensor> gradients_;
+};
+
+bool can_probe(const Case& which) {
+  if (!traits_of(which.op).gradient.exists || !which.smooth || !which[op::result].type) return false;
+  const auto small = [](const Operand& in) { return !in.type || in.type->elements() <= largest_input; };
+  const auto finite = [](const HostTensor& in) {
+    return std::ranges::all_of(in.values, [](double value) { return std::isfinite(value); });
+  };
+  return std::ranges::all_of(which.in, small) && std::ranges::all_of(initial_values(which.in), finite);
 }
 
 }  // namespace
 
-GradientReport check_gradients(const Evaluate& evaluate, double tolerance) {
-  GradientReport report;
-  for (const Case& which : operator_cases(Precision::fp32)) check_case(evaluate, which, tolerance, report);
+std::map<std::string_view, GradientFindings> check_gradients(const Evaluate& evaluate,
+                                                             std::string_view only) {
+  std::map<std::string_view, GradientFindings> report;
+  for (const Case& which : operator_cases(Precision::fp32)) {
+    if ((!only.empty() && name_of(which.op) != only) || !can_probe(which)) continue;
+    GradientFindings& findings = report[name_of(which.op)];
+    const auto check = [&](bool own_moments) {
+      const Trial trial(which, own_moments);
+      trial.add_needed(findings.needed);
+      if (const double error = trial.largest_error(evaluate); error > findings.error) {
+        findings.error = error;
+        findings.worst_case = to_string(which);
+      }
+    };
+    check(false);
+    // With the moments of only a few rows, the result is nearly constant and the gradient is all
+    // cancellation.
+    if (std::holds_alternative<op::BatchNorm>(which.op) && which[op::BatchNorm::x].type->rows() >= 4)
+      check(true);
+  }
   return report;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <functional>
-#include <set>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -12,14 +12,19 @@ namespace dpdemo::check {
 // Runs one operator, given its inputs and its outputs' types: on a device, or by the reference.
 using Evaluate = std::function<HostTensors(const Op& op, const HostTensors& in, const HostTensors& out)>;
 
-struct GradientReport {
-  std::set<std::string_view> operators;  // the forward operators that were checked
-  std::vector<std::string> failures;
+// What the check saw of one forward operator.
+struct GradientFindings {
+  // The largest difference between a gradient and a slope, as a fraction of the gradient's typical size. A
+  // NaN counts as infinite.
+  double error = 0;
+  std::string worst_case;
+  std::vector<op::Slot> needed;  // the operands that its gradient's nodes read
 };
 
-// For each forward fp32 case of the table that has a derivative, builds the gradients from the backward
-// operators through `evaluate`, and compares them with central differences of the fp64 reference.
-// `tolerance` is a fraction of the gradient's typical size.
-GradientReport check_gradients(const Evaluate& evaluate, double tolerance);
+// Makes each fp32 case of the table that has a derivative into a graph, and has graph/gradient.cpp
+// differentiate it. Runs those nodes through `evaluate`, and compares the gradients with central differences
+// of the fp64 reference. `only` narrows it to the operator of that name.
+std::map<std::string_view, GradientFindings> check_gradients(const Evaluate& evaluate,
+                                                             std::string_view only = {});
 
 }  // namespace dpdemo::check

@@ -18,6 +18,11 @@ struct Tensors {
 // `out` brings the outputs' types, and holds zeros or, for outputs that are read too, their values.
 HostTensors reference(const Op& op, const HostTensors& in, HostTensors out);
 
+// The same, in a form that can be passed as a function.
+inline HostTensors exactly(const Op& op, const HostTensors& in, const HostTensors& out) {
+  return reference(op, in, out);
+}
+
 inline HostTensors reference(const Case& which) {
   return reference(which.op, initial_values(which.in), initial_values(which.out));
 }

@@ -49,7 +49,9 @@ TEST_P(Operators, GradientsMatchFiniteDifferences) {
     return runner.run(make_case(op, in, out));
   };
   // The least accurate are Winograd convolutions, and batch norm where the mean is 1000 deviations from 0.
-  for (const std::string& failure : check_gradients(on_device, 3e-4).failures) ADD_FAILURE() << failure;
+  for (const auto& [name, findings] : check_gradients(on_device)) {
+    EXPECT_LT(findings.error, 3e-4) << findings.worst_case;
+  }
 }
 
 }  // namespace dpdemo

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <list>
+#include <set>
 
 #include "check/compare.h"
 #include "check/runner.h"
@@ -19,7 +20,6 @@ namespace {
 using testing::Contains;
 using testing::Each;
 using testing::HasSubstr;
-using testing::IsEmpty;
 using testing::StartsWith;
 using testing::ThrowsMessage;
 
@@ -41,8 +41,8 @@ class FaultyDevice final : public Device {
 
   Task prepare(const Op& op, const Operands& operands) override {
     return [this, op, operands] {
-      const HostTensors results =
-          reference(op, load(operands.in, false), load(operands.out, !reads_outputs(op)));
+      const HostTensors results = reference(op, load(operands.in, false),
+                                            load(operands.out, traits_of(op).rerun != op::Rerun::impossible));
       for (size_t i = 0; i < results.size(); ++i) encode(results[i], operands.out[i].data);
       if (fault_) fault_(op, operands);
     };
@@ -61,13 +61,6 @@ class FaultyDevice final : public Device {
 
  private:
   [[noreturn]] static void unused() { throw std::logic_error("not a call that a runner makes"); }
-
-  static bool reads_outputs(const Op& op) {
-    const bool updates =
-        op.index() >= Op(op::CheckFinite{}).index() && op.index() <= Op(op::FinishStep{}).index();
-    return updates || std::holds_alternative<op::Accumulate>(op) ||
-           std::holds_alternative<op::AdaptProbability>(op);
-  }
 
   static HostTensors load(const std::vector<Array>& arrays, bool as_zeros) {
     HostTensors tensors;
@@ -106,15 +99,40 @@ TEST(OperatorTable, HasACaseForEveryOperatorInEachPrecision) {
   }
 }
 
-TEST(OperatorTable, ReferenceGradientsMatchFiniteDifferences) {
-  const GradientReport report = check_gradients(
-      [](const Op& op, const HostTensors& in, const HostTensors& out) { return reference(op, in, out); },
-      1e-6);
-  EXPECT_THAT(report.failures, IsEmpty());
-  EXPECT_THAT(report.operators,
-              testing::UnorderedElementsAre("dropout", "bias_act", "conv", "matmul", "batch_norm", "max_pool",
-                                            "average_pool", "cross_entropy", "multiply_add", "sum_products",
-                                            "resample", "warp", "warp_grad"));
+// The planner lets an output take an input's bytes wherever the traits say so.
+TEST(OperatorTable, RunsInPlaceExactlyWhatTheTraitsAllow) {
+  std::set<std::string> allowed;
+  std::set<std::string> run;
+  for (const Case& which : operator_cases(Precision::fp32)) {
+    const auto pair = [&](int out, int in) {
+      return fmt::format("{}: {} over {}", name_of(which.op), out, in);
+    };
+    const op::InPlace& in_place = traits_of(which.op).in_place;
+    for (const op::Slot input : in_place.over) allowed.insert(pair(in_place.output.index, input.index));
+    for (int out = 0; out < std::ssize(which.out); ++out) {
+      if (const auto& over = which.out[out].over) run.insert(pair(out, over->index));
+    }
+  }
+  EXPECT_EQ(run, allowed);
+}
+
+static_assert(!std::is_default_constructible_v<op::Traits>);
+static_assert(!std::is_constructible_v<op::Traits, op::Flops, op::InPlace, op::Gradient>);
+
+TEST(OperatorTable, GradientsMatchFiniteDifferencesAndReadWhatTheTraitsSay) {
+  const auto report = check_gradients(exactly);
+  std::set<std::string_view> seen;
+  for (const Case& which : operator_cases(Precision::fp32)) {
+    const std::string_view name = name_of(which.op);
+    const op::Gradient& gradient = traits_of(which.op).gradient;
+    if (!gradient.exists || !seen.insert(name).second) continue;
+    ASSERT_TRUE(report.contains(name)) << name << " has no case that can be probed";
+    const GradientFindings& findings = report.at(name);
+    EXPECT_LT(findings.error, 1e-6) << findings.worst_case;
+    EXPECT_THAT(findings.needed,
+                testing::UnorderedElementsAreArray(gradient.needs.begin(), gradient.needs.end()))
+        << name;
+  }
 }
 
 TEST(OperatorTable, FiniteDifferencesCatchAWrongGradient) {
@@ -122,9 +140,7 @@ TEST(OperatorTable, FiniteDifferencesCatchAWrongGradient) {
     if (auto* sums = std::get_if<op::BatchNormSums>(&op)) ++sums->rows;
     return reference(op, in, out);
   };
-  const auto failures = check_gradients(miscounting, 3e-4).failures;
-  EXPECT_FALSE(failures.empty());
-  EXPECT_THAT(failures, Each(StartsWith("batch_norm ")));
+  EXPECT_GT(check_gradients(miscounting, "batch_norm").at("batch_norm").error, 3e-4);
 }
 
 TEST(OperatorTable, MergedMomentsAreThoseOfAllRows) {
@@ -181,10 +197,12 @@ TEST(Comparison, TwoDevicesMayRoundToNeighboursUnlessTheResultIsExact) {
 }
 
 TEST(Runner, CatchesStrayWrites) {
-  expect_caught([](const Op&, const Operands& at) { at.out[0].as<float>()[5] = at.in[0].as<float>()[5]; },
-                "past the end of output 0");
-  expect_caught([](const Op&, const Operands& at) { at.out[0].as<float>()[-1] = 0; }, "before output 0");
-  expect_caught([](const Op&, const Operands& at) { at.in[0].as<float>()[2] = 0; }, "changed input 0");
+  expect_caught(
+      [](const Op&, const Operands& at) { at[op::Cast::y].as<float>()[5] = at[op::Cast::x].as<float>()[5]; },
+      "past the end of output 0");
+  expect_caught([](const Op&, const Operands& at) { at[op::Cast::y].as<float>()[-1] = 0; },
+                "before output 0");
+  expect_caught([](const Op&, const Operands& at) { at[op::Cast::x].as<float>()[2] = 0; }, "changed input 0");
   expect_caught([](const Op&, const Operands& at) { at.workspace.data()[at.workspace.size()] = {}; },
                 "past the workspace");
 }
@@ -193,9 +211,9 @@ TEST(Runner, ExposesRelianceOnTheWorkspaceOrOnAnEarlierRun) {
   std::optional<float> remembered;
   FaultyDevice device([&](const Op&, const Operands& at) {
     auto* scratch = reinterpret_cast<float*>(at.workspace.data());
-    at.out[0].as<float>()[0] = std::exchange(*scratch, 1.0F);
-    if (!remembered) remembered = at.in[0].as<float>()[1];
-    at.out[0].as<float>()[1] = *remembered;
+    at[op::Cast::y].as<float>()[0] = std::exchange(*scratch, 1.0F);
+    if (!remembered) remembered = at[op::Cast::x].as<float>()[1];
+    at[op::Cast::y].as<float>()[1] = *remembered;
   });
   EXPECT_THAT(Runner(device).run(copy_case())[0].values, testing::ElementsAre(testing::IsNan(), 0, 1, 1, 1));
 }
@@ -203,7 +221,7 @@ TEST(Runner, ExposesRelianceOnTheWorkspaceOrOnAnEarlierRun) {
 TEST(CompareDevices, ReportsOnlyTheFaultyOperators) {
   FaultyDevice trusted;
   FaultyDevice tested([](const Op& op, const Operands& at) {
-    if (std::holds_alternative<op::CrossEntropy>(op)) *at.out[0].as<float>() *= 1.0001F;
+    if (std::holds_alternative<op::CrossEntropy>(op)) *at[op::CrossEntropy::loss].as<float>() *= 1.0001F;
     if (std::holds_alternative<op::Adam>(op)) fail(Failure::device, "the card fell off the bus");
   });
   const Comparison comparison = compare_devices(tested, trusted, Precision::bf16);
