@@ -108,6 +108,9 @@ void add_maps(Table& table) {
   add_function("softplus", Function::softplus);
   add_function("sigmoid", Function::sigmoid);
   add_function("step", Function::step);
+  add_function("silu", Function::silu);
+  add_function("silu's slope", Function::silu_slope,
+               roundoff);  // it crosses 0, where only an absolute bound holds
   const TensorType wide = floats({5000});
   table.add({op::Map{{Function::tanh}}, "", {input(wide, table.uniform(-3, 3))}, {output(wide, tolerance)}});
 }

@@ -23,6 +23,7 @@ Tensor sum_of_squares(Tensor x, Shape shape, float scale = 1);
 Tensor map(Tensor x, const op::Formula& formula);
 inline Tensor tanh(Tensor x) { return map(x, {op::Function::tanh}); }
 inline Tensor softplus(Tensor x) { return map(x, {op::Function::softplus}); }
+inline Tensor silu(Tensor x) { return map(x, {op::Function::silu}); }
 // Of x + epsilon.
 inline Tensor power(Tensor x, float exponent, float epsilon) {
   return map(x, {.exponent = exponent, .shift = epsilon});

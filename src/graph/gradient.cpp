@@ -185,6 +185,17 @@ class Backward {
         emit(op::Map{{Function::sigmoid, 1, map.scale, map.shift}}, {x}, {slope});
         break;
       case Function::sigmoid: emit(op::MultiplyAdd{-1 / map.scale}, {y, y, y}, {slope}); break;
+      case Function::silu:
+        emit(op::Map{{Function::silu_slope, 1, map.scale, map.shift}}, {x}, {slope});
+        break;
+      case Function::silu_slope: {  // for a gradient penalty: silu'' = sigmoid * (1 - 2 silu') + silu'
+        const TensorId sigmoid = like(x);
+        const TensorId factor = like(x);
+        emit(op::Map{{Function::sigmoid, 1, 1, map.shift}}, {x}, {sigmoid});
+        emit(op::MultiplyAdd{-2, map.scale}, {y, no_tensor, no_tensor}, {factor});
+        emit(op::MultiplyAdd{}, {sigmoid, factor, y}, {slope});
+        break;
+      }
       case Function::step: return;
     }
     pass_product(x, dy, slope, 1);

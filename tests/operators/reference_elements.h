@@ -83,6 +83,9 @@ inline double evaluate(const op::Map& op, double x) {
     case op::Function::tanh: return std::tanh(x);
     case op::Function::softplus: return std::log1p(std::exp(x));  // fp64 has the range for the table
     case op::Function::sigmoid: return 1 / (1 + std::exp(-x));
+    case op::Function::silu: return x / (1 + std::exp(-x));
+    case op::Function::silu_slope:  // by the quotient rule
+      return (1 + std::exp(-x) + x * std::exp(-x)) / std::pow(1 + std::exp(-x), 2);
     case op::Function::step: break;
   }
   return std::isnan(x) ? x : static_cast<double>(x > 0);

@@ -13,8 +13,12 @@ enum class Function {
   tanh,
   softplus,  // log(1 + exp(x)), with no overflow
   sigmoid,
-  step,  // 1 above 0, and 0 at or below it
+  step,        // 1 above 0, and 0 at or below it
+  silu,        // x * sigmoid(x), also called swish
+  silu_slope,  // its derivative
 };
+
+DPDEMO_HOST_DEVICE inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 // scale * function(x + shift)
 struct Formula {
@@ -30,7 +34,9 @@ struct Formula {
       case Function::power: return powf(x, exponent);
       case Function::tanh: return tanhf(x);
       case Function::softplus: return (x > 0 ? x : 0) + log1pf(expf(-fabsf(x)));
-      case Function::sigmoid: return 1 / (1 + expf(-x));
+      case Function::sigmoid: return sigmoid(x);
+      case Function::silu: return x * sigmoid(x);
+      case Function::silu_slope: return sigmoid(x) * (1 + x * sigmoid(-x));
       case Function::step: break;
     }
     if (x > 0) return 1;
