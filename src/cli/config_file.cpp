@@ -4,27 +4,16 @@
 
 #include "core/error.h"
 #include "core/toml_reader.h"
+#include "lab/config_text.h"
 #include "models/network_file.h"
 
 namespace dpdemo {
-namespace {
-
-constexpr int config_format = 1;
-
-std::string toml_value(const Flag& flag, const std::string& value) {
-  if (flag.type == Flag::Type::toggle) return value;
-  if (flag.type != Flag::Type::number) return toml_string(value);
-  // Spelled anew, as TOML takes neither ".5" nor "007".
-  const bool whole = value.size() < 20 && value.find_first_not_of("0123456789") == std::string::npos;
-  return whole ? std::to_string(std::stoull(value)) : fmt::format("{}", std::strtod(value.c_str(), nullptr));
-}
-
-}  // namespace
 
 bool is_built_in(const std::string& flag, const std::string& value) {
   if (flag == "model") return !is_network_file(value);
-  if (flag == "data") return value == "fashion-mnist" || value == "shapes" || value == "synthetic";
-  return flag == "schedule" && (value == "naive" || value == "gpipe" || value == "1f1b");
+  if (flag == "data") return is_built_in_data(value);
+  if (flag == "labels") return is_built_in_labels(value);
+  return flag == "schedule" && is_built_in_schedule(value);
 }
 
 Options read_config(const std::filesystem::path& path) {
@@ -47,7 +36,7 @@ Options read_config(const std::filesystem::path& path) {
     if (flag == nullptr || name == "config") {
       file.refuse(
           key, fmt::format(
-                   "unknown key '{}'.{} The keys are the flags that `dpdemo --help` lists, with no sections.",
+                   "unknown key '{}'.{} The keys are the flags that `dpdemo --help-all` lists, with no sections.",
                    key, suggest_flag(name, "")));
     }
     if (options.has(name)) file.refuse(key, fmt::format("'{}' is given twice. Remove one.", name));
@@ -59,15 +48,6 @@ Options read_config(const std::filesystem::path& path) {
     options.set(name, text, fmt::format("{}: {}", file.place(key), key));
   }
   return options;
-}
-
-std::string config_text(const Options& options) {
-  std::string text = fmt::format("format = {}\n", config_format);
-  for (const Flag& flag : all_flags()) {
-    if (options.has(flag.name))
-      text += fmt::format("{} = {}\n", flag.name, toml_value(flag, options.text(flag.name)));
-  }
-  return text;
 }
 
 }  // namespace dpdemo

@@ -3,8 +3,10 @@
 
 #include "cli/command_line.h"
 #include "cli/commands.h"
+#include "core/disk.h"
 #include "links/cluster.h"
-#include "report/json.h"
+#include "links/launch.h"
+#include "report/error.h"
 #include "report/progress.h"
 #include "runtime/backend.h"
 #include "runtime/ranks.h"
@@ -22,35 +24,24 @@ int report_failure(const Error& error, bool json) {
 int answer(const Invocation& invocation, bool json) {
   std::FILE* out = json ? stderr : stdout;
   const Command& command = *std::ranges::find(all_commands(), invocation.command, &Command::name);
-  const Answer answer = command.run(invocation.options, out);
-  print(out, answer.text);
-  if (json) print(stdout, answer.json);
-  return answer.exit_code;
-}
-
-// Under mpirun or srun, every process runs `work`. Whichever fails first, one of them shows that error.
-int in_a_cluster(double timeout_seconds, bool json, const std::function<int()>& work) {
-  Cluster& cluster =
-      Cluster::join(timeout_seconds, [json](const Error& error) { report_failure(error, json); });
-  int exit_code = 0;
   try {
-    exit_code = work();
-  } catch (...) {
-    const Error error = current_error();
-    const std::string where =
-        cluster.spans_machines() ? "on " + cluster.machines()[cluster.rank()] + ": " : "";
-    cluster.report({error.kind(), where + error.what()});
+    const Answer answer = command.run(invocation.options, out);
+    print(out, answer.text);
+    if (json) print(stdout, answer.json);
+    return answer.exit_code;
+  } catch (const Error& error) {
+    throw Error(error.kind(), invocation.options.located(error.what()));
   }
-  cluster.leave();
-  return exit_code;
 }
 
 int run(int argc, const char* const* argv) {
   // Looked for by hand as well, so that a command line that cannot be parsed still gets its answer in JSON.
   bool json = std::ranges::count(std::span(argv, argc), std::string_view("--json")) > 0;
+  const auto tell = [&json](const Error& error) { report_failure(error, json); };
   const Launched launched = how_launched();
   double timeout_seconds = DeviceOptions().timeout_seconds;
   try {
+    report_oversized_files();
     std::optional<Invocation> invocation;
     try {
       invocation = parse_command_line(argc, argv);
@@ -60,14 +51,14 @@ int run(int argc, const char* const* argv) {
     } catch (const Error& error) {
       if (launched.processes <= 1) throw;
       // The other machines may have the config file that this one lacks, and would wait for us.
-      return in_a_cluster(timeout_seconds, json, [&]() -> int { throw error; });
+      return run_in_cluster(timeout_seconds, tell, [&]() -> int { throw error; });
     }
 
     if (launched.processes <= 1) return answer(*invocation, json);
     // Only training spans processes. For the other commands, the first process answers for its own machine.
     if (invocation->command != "train") return launched.index == 0 ? answer(*invocation, json) : 0;
     if (!invocation->options.has("gpus")) invocation->options.set("gpus", std::to_string(launched.processes));
-    return in_a_cluster(timeout_seconds, json, [&] { return answer(*invocation, json); });
+    return run_in_cluster(timeout_seconds, tell, [&] { return answer(*invocation, json); });
   } catch (...) {
     // Before MPI has started, each process can only speak for itself, and one JSON object is enough.
     return report_failure(current_error(), json && launched.index == 0);

@@ -37,6 +37,13 @@ void Options::reject(const std::string& name, const std::string& why) const {
   fail(Failure::input, "{}: {}", has(name) ? entries_.at(name).origin : "--" + name, why);
 }
 
+std::string Options::located(const std::string& message) const {
+  for (const auto& [name, entry] : entries_) {
+    if (message.starts_with("--" + name + ": ")) return entry.origin + message.substr(name.size() + 2);
+  }
+  return message;
+}
+
 std::string Options::text(const std::string& name, const std::string& fallback) const {
   expect(find_flag(name) != nullptr, "the flag exists");
   if (!has(name)) return fallback;
@@ -51,9 +58,9 @@ bool Options::toggle(const std::string& name) const {
   return value == "true";
 }
 
-std::optional<int> Options::choice(const std::string& name) const {
+std::optional<int> Options::choice(const std::string& name, std::string_view allowed) const {
   if (!has(name)) return std::nullopt;
-  const std::vector<std::string> words = split(find_flag(name)->value, '|');
+  const std::vector<std::string> words = split(allowed, '|');
   const auto found = std::ranges::find(words, text(name));
   if (found == words.end())
     reject(name, fmt::format("'{}' is not one of {}.", text(name), fmt::join(words, ", ")));

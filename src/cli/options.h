@@ -43,7 +43,8 @@ class Options {
   std::string text(const std::string& name, const std::string& fallback = "") const;
   bool toggle(const std::string& name) const;
   // Which of the flag's words was given, counted from 0.
-  std::optional<int> choice(const std::string& name) const;
+  std::optional<int> choice(const std::string& name) const { return choice(name, find_flag(name)->value); }
+  std::optional<int> choice(const std::string& name, std::string_view allowed) const;
   std::optional<int64_t> integer(const std::string& name, int64_t least, int64_t most) const;
   std::optional<double> number(const std::string& name, double least, double most) const;
   std::optional<int64_t> bytes(const std::string& name) const;
@@ -51,6 +52,8 @@ class Options {
   std::vector<Options> list(const std::string& name) const;
 
   [[noreturn]] void reject(const std::string& name, const std::string& why) const;
+  // A message that opens with a flag's name, with the place where that flag was given in its stead.
+  std::string located(const std::string& message) const;
 
   std::vector<std::string> operands;  // the words that belong to no flag, such as a run's folder
 

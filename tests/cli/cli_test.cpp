@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <numeric>
 
 #include "core/text.h"
 #include "tests/support/program.h"
@@ -183,6 +184,100 @@ TEST_F(Cli, ARunsFolderRepeatsItFromAnywhereAndIsNeverOverwritten) {
   fs::rename(scratch_.path() / "first", elsewhere.path() / "moved");
   fs::remove(scratch_.path() / "order");
   EXPECT_EQ(train(elsewhere, "--config moved/config.toml").weights, first.weights);
+}
+
+TEST_F(Cli, ASavedConfigKeepsEveryKindOfValue) {
+  const std::string flags =
+      "--data data --cores 1,1 --memory 1.5GiB,2GB --link host --link-speed 3GB/s --shares 1,2.5 --batch 7 "
+      "--steps 1 --no-shuffle --sync-bn=false --optimizer adam --lr 1e-5 --freeze conv1,conv2 --precision auto "
+      "--no-baseline --profile=false ";
+  ASSERT_EQ(run(flags + "--out first").exit_code, 0);
+  const std::string saved = read_file(scratch_.path() / "first/config.toml");
+  for (const char* line : {"cores = \"1,1\"", "memory = \"1536MiB,2GB\"", "link = \"host\"", "link-speed = \"3GB\"",
+                           "shares = \"1,2.5\"", "no-shuffle = true", "optimizer = \"adam\"", "lr = 1e-05",
+                           "freeze = \"conv1,conv2\"", "seed = 0", "weight-decay = 0"})
+    EXPECT_THAT(saved, HasSubstr(fmt::format("\n{}\n", line)));
+  for (const char* absent : {"sync-bn", "auto", "\nout", "profile", "epochs"}) EXPECT_THAT(saved, Not(HasSubstr(absent)));
+  ASSERT_EQ(run("--config first/config.toml --out second").exit_code, 0);
+  EXPECT_EQ(read_file(scratch_.path() / "second/config.toml"), saved);
+}
+
+TEST_F(Cli, SettingsThatDoNotGoTogetherAreTracedToTheirLine) {
+  scratch_.write("run.toml", "gpus = 3\nstages = 2\n");
+  expect_refused("--config run.toml", "run.toml:2: stages: 3 device(s) do not divide");
+}
+
+TEST_F(Cli, AdviceOnFlagsWorksWhenFollowed) {
+  const auto plan = [&](const std::string& flags) {
+    const bool on_a_card = flags.find("--card") != std::string::npos;
+    return run_dpdemo(scratch_, "plan --data data " + flags + (on_a_card ? "" : " --backend cpu"));
+  };
+  struct Case {
+    std::string refused, advice, followed;
+  };
+  for (const Case& one : std::vector<Case>{
+           {"--gpus 2 --mode single", "Use --mode data, model or sharded", "--gpus 2 --mode sharded"},
+           {"--gpus 3 --stages 2", "Make --gpus a multiple", "--gpus 4 --stages 2"},
+           {"--gpus 2 --link nvlink", "Use --link host or auto", "--gpus 2 --link host"},
+           {"--gpus 2 --link pcie --link-speed 1GB/s", "Leave out --link", "--gpus 2 --link-speed 1GB/s"},
+           {"--gpus 2 --devices 0,0", "--share-gpu allows fewer", "--gpus 2 --devices 0,0 --share-gpu"},
+           {"--channels 2", "3 for colour", "--channels 3"},
+           {"--width 2", "change --model", "--width 2 --model dcgan"},
+           {"--card t4,a100 --share-gpu", "name one --card", "--card t4 --share-gpu"},
+           {"--trace", "without --card. Add that", "--trace --card t4"}}) {
+    const Outcome refused = plan(one.refused);
+    EXPECT_EQ(refused.exit_code, 2) << one.refused;
+    EXPECT_THAT(refused.err, HasSubstr(one.advice));
+    const Outcome followed = plan(one.followed);
+    EXPECT_EQ(followed.exit_code, 0) << one.followed << "\n" << followed.err;
+  }
+}
+
+TEST_F(Cli, AResumeRefusesAChangeAndItsAdviceStartsANewRun) {
+  ASSERT_EQ(run("--data data --batch 8 --steps 1 --out run").exit_code, 0);
+  // The same number of images, with the same labels, of which one has another pixel.
+  fs::copy(scratch_.path() / "data", scratch_.path() / "retouched");
+  std::string images = read_file(scratch_.path() / "data/train-images-idx3-ubyte");
+  images.back() ^= 1;
+  scratch_.write("retouched/train-images-idx3-ubyte", images);
+
+  struct Case {
+    std::string change, named;
+    bool keeps_weights;
+  };
+  for (const Case& one : std::vector<Case>{{"--data retouched", "differs from the run's in the content", true},
+                                           {"--batch 4", "the batch cannot change", true},
+                                           {"--resolution 12", "the image shape cannot change", false}}) {
+    const Outcome refused = run("--resume run --steps 2 " + one.change);
+    EXPECT_EQ(refused.exit_code, 2) << one.change;
+    EXPECT_THAT(refused.err, HasSubstr(one.named));
+    const std::string advice = split(refused.err.substr(refused.err.rfind("--config")), '\n')[0];
+    EXPECT_EQ(advice.find("--init") != std::string::npos, one.keeps_weights) << advice;
+    const Outcome followed = run(advice + " --steps 2 " + one.change);
+    EXPECT_EQ(followed.exit_code, 0) << advice << "\n" << followed.err;
+  }
+  fs::rename(scratch_.path() / "data", scratch_.path() / "moved");
+  EXPECT_EQ(run("--resume run --steps 2 --data moved").exit_code, 0);
+}
+
+TEST_F(Cli, WhatWasUnderstoodOfTheDataComesBeforeTheFirstStep) {
+  const Outcome outcome = run("--data data --batch 8 --steps 1 --out run --json");
+  ASSERT_EQ(outcome.exit_code, 0) << outcome.err;
+  const nlohmann::json splits = outcome.json().at("dataset").at("splits");
+  ASSERT_EQ(splits.size(), 2);
+  for (const auto& [index, images] : {std::pair(0, 64), std::pair(1, 21)}) {
+    const std::vector<int> counts = splits[index].at("class_counts");
+    EXPECT_EQ(counts.size(), 4);
+    EXPECT_EQ(std::accumulate(counts.begin(), counts.end(), 0), images);
+  }
+  EXPECT_THAT(outcome.err.substr(0, outcome.err.find("loss")), AllOf(HasSubstr("classes"), HasSubstr("21")));
+  EXPECT_THAT(read_file(scratch_.path() / "run/report.html"), HasSubstr("data:image/png"));
+}
+
+TEST_F(Cli, ASpeedupFromOneStepIsCalledNoisy) {
+  const Outcome outcome = run("--data data --gpus 2 --batch 8 --steps 1");
+  ASSERT_EQ(outcome.exit_code, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("noisy"), HasSubstr("only 1 step(s) of the run were timed")));
 }
 
 TEST_F(Cli, InitStartsFromTheSavedWeightsInAnyLayout) {

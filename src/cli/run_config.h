@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+
+#include "cli/options.h"
+#include "lab/config.h"
+
+namespace dpdemo {
+
+// Reads the options that are fields of a configuration, and passes over the others. Fails with Failure::input.
+RunConfig run_config(const Options& options);
+
+// The saved options of the run that --resume names, with the user's laid over them. What described a layout
+// that the user's have replaced is left out, and a line in `notes` says so.
+Options resumed_options(const Options& given, std::vector<std::string>& notes);
+
+}  // namespace dpdemo

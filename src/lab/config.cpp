@@ -1,0 +1,141 @@
+#include "lab/config.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "estimate/cards_file.h"
+
+namespace dpdemo {
+namespace {
+
+Schedule read_schedule(const std::string& name) {
+  if (name.empty() || name == "1f1b") return {};
+  if (name == "naive") return {Schedule::Kind::naive, name};
+  if (name == "gpipe") return {Schedule::Kind::gpipe, name};
+  if (!std::filesystem::exists(name))
+    fail(Failure::input, "--schedule: '{}' is not naive, gpipe or 1f1b, and there is no such file.", name);
+  return parse_schedule(read_text_file(name), name);
+}
+
+}  // namespace
+
+int device_count(const RunConfig& config) {
+  const std::pair<const char*, size_t> lists[]{
+      {"--cores", config.cores.size()}, {"--memory", config.memory.size()}, {"--card", config.cards.size()}};
+  size_t longest = std::max<size_t>(config.devices.size(), 1);
+  for (const auto& list : lists) longest = std::max(longest, list.second);
+  const int count = config.gpus.value_or(static_cast<int>(std::min<size_t>(longest, most_devices)));
+  for (const auto& [flag, size] : lists) {
+    if (size > 1 && size != static_cast<size_t>(count))
+      fail(Failure::input, "{}: {} values for {} device(s). Give one for all, or one for each.", flag, size, count);
+  }
+  return count;
+}
+
+Mode mode_of(const RunConfig& config) {
+  const int devices = device_count(config);
+  if (config.mode == Mode::single && devices > 1)
+    fail(Failure::input, "--mode: single is for one device, not {}. Use --mode data, model or sharded.", devices);
+  if (config.mode) return *config.mode;
+  if (devices == 1) return Mode::single;
+  return config.stages > 1 ? Mode::model : Mode::data;
+}
+
+Layout layout_of(const RunConfig& config, const Model& model) {
+  const int devices = device_count(config);
+  const Mode mode = mode_of(config);
+  const int stages = config.stages.value_or(mode == Mode::model ? devices : 1);
+  if (devices % stages != 0) {
+    fail(Failure::input,
+         "--stages: {} device(s) do not divide into pipelines of {}. Make --gpus a multiple of it.", devices,
+         stages);
+  }
+  Layout layout{.replicas = devices / stages,
+                .stages = stages,
+                .sharded = mode == Mode::sharded,
+                .batch = config.batch.value_or(model.default_batch),
+                .micro_batch = config.micro_batch.value_or(0),
+                .shares = config.shares.parts,
+                .sync_bn = config.sync_bn,
+                .recompute = config.recompute};
+  if (!layout.shares.empty() && std::ssize(layout.shares) != layout.replicas) {
+    fail(Failure::input, "--shares: {} shares for {} cop{} of the network. Give one for each.",
+         layout.shares.size(), layout.replicas, layout.replicas == 1 ? "y" : "ies");
+  }
+
+  // These are passed over without a pipeline, so that one config can be tried in every mode.
+  Schedule schedule = read_schedule(config.schedule);
+  if (stages == 1) return layout;
+  layout.schedule = std::move(schedule);
+  layout.split = config.split;
+  if (stages == 2 && layout.split.empty()) layout.split = recipe_of(config, model)->defaults().two_stage_split;
+  return layout;
+}
+
+DataRequest data_request(const RunConfig& config, const Model& model) {
+  if (config.channels == 2) fail(Failure::input, "--channels: give 1 for grey, or 3 for colour.");
+  DataRequest request{.source = config.data.empty() ? default_data_source() : config.data};
+  request.resolution = config.resolution.value_or(0);
+  request.channels = config.channels.value_or(0);
+  request.skip_bad = config.skip_bad;
+  request.labels = config.labels;
+  return recipe_of(config, model)->suit(request);
+}
+
+GanOptions gan_options(const RunConfig& config, const Model& model) {
+  const GanOptions usual;
+  return {.width = config.width.value_or(usual.width),
+          .r1_gamma = config.r1_gamma.value_or(model.r1_gamma),
+          .average_images = config.average_images.value_or(usual.average_images),
+          .ada = config.augment == Augmentation::ada,
+          .ada_images = config.ada_images.value_or(usual.ada_images)};
+}
+
+Optimization optimization_of(const RunConfig& config, const Model& model) {
+  const RecipeDefaults usual = recipe_of(config, model)->defaults();
+  const op::Adam& adam = usual.adam;
+  Optimization chosen{.optimizer = config.optimizer.value_or(usual.uses_adam ? Optimizer::adam : Optimizer::sgd)};
+  const bool sgd = chosen.optimizer == Optimizer::sgd;
+  chosen.rate = config.lr.value_or(sgd ? usual.sgd_rate : usual.adam_rate);
+  chosen.momentum = config.momentum.value_or(adam.beta1);
+  chosen.weight_decay = config.weight_decay.value_or(sgd ? usual.sgd_weight_decay : 0);
+  chosen.schedule = config.lr_schedule.value_or(usual.schedule);
+  const auto decay = static_cast<float>(chosen.weight_decay);
+  chosen.update = sgd ? Op{op::Sgd{static_cast<float>(chosen.momentum), decay}}
+                      : Op{op::Adam{chosen.momentum, adam.beta2, adam.epsilon, decay}};
+  return chosen;
+}
+
+std::shared_ptr<const Recipe> recipe_of(const RunConfig& config, const Model& model) {
+  std::shared_ptr<const Recipe> recipe =
+      make_recipe(model, {config.normalize, config.freeze, gan_options(config, model), config.sample_every});
+  // To pass over one of these would be to train something else than was asked for.
+  const auto check = [&](std::string_view flag, Choice choice, bool given) {
+    if (given && !recipe->takes(choice))
+      fail(Failure::input, "{}: this is for {}. Leave it out, or change --model.", flag, who_takes(choice));
+  };
+  check("--width", Choice::width, config.width.has_value());
+  check("--sample-every", Choice::samples, config.sample_every.has_value());
+  check("--ada-images", Choice::ada, config.ada_images.has_value());
+  check("--augment", Choice::ada, config.augment == Augmentation::ada);
+  check("--r1-gamma", Choice::r1_gamma, config.r1_gamma.has_value());
+  check("--average-images", Choice::average_images, config.average_images.has_value());
+  check("--freeze", Choice::freeze, !config.freeze.empty());
+  check("--normalize", Choice::normalize, config.normalize != Normalization::unit);
+  return recipe;
+}
+
+std::vector<CardSpec> known_cards(const RunConfig& config) {
+  return config.cards_file.empty() ? all_cards() : read_cards_file(config.cards_file);
+}
+
+bool is_built_in_data(const std::string& name) {
+  return name == "fashion-mnist" || name == "shapes" || name == "synthetic";
+}
+
+bool is_built_in_labels(const std::string& name) { return name == "folders" || name == "names"; }
+
+bool is_built_in_schedule(const std::string& name) { return name == "naive" || name == "gpipe" || name == "1f1b"; }
+
+}  // namespace dpdemo

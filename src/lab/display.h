@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+
+#include "train/run_folder.h"
+#include "report/overview.h"
+#include "report/progress.h"
+
+namespace dpdemo {
+
+// Shows a run and writes its metrics, from within the lead rank.
+class Display final : public Observer {
+ public:
+  Display(const Overview& overview, const Job& job, std::FILE* out);
+
+  void started(const std::string& route) override;
+  void stepped(const StepRecord& record) override;
+  void evaluated(const Evaluation& evaluation) override;
+  void sampled(int64_t step, const Picture& grid) override;
+  void saving() override;
+
+ private:
+  void show(const std::function<void()>& draw);
+
+  const Overview& overview_;
+  const Job& job_;
+  std::FILE* out_;
+  Progress progress_;
+  MetricsFile metrics_;
+  bool stopping_ = false;
+};
+
+}  // namespace dpdemo

@@ -1,0 +1,91 @@
+#include "lab/estimating.h"
+
+#include <algorithm>
+
+#include "lab/ceilings.h"
+#include "lab/sizing.h"
+#include "core/error.h"
+#include "estimate/measured_roofline.h"
+
+namespace dpdemo {
+namespace {
+
+Speedup estimate_speedup(const Setup& setup, double images_per_second) {
+  const Layout& layout = setup.request.layout;
+  if (layout.devices() == 1) return {1.0, "", images_per_second, layout.batch};
+  if (!setup.config.baseline) return {.reason = "--no-baseline skipped the one-device estimate"};
+  const std::optional<Setup> solo = alone(setup, 0, layout.batch);
+  if (!solo) return {.reason = "the network does not fit on one device"};
+  const Plan plan = make_plan(solo->request);
+  const double baseline = estimate(plan, listed_system(*solo)).images_per_second;
+  return {images_per_second / baseline, "", baseline, plan.devices[0].shard.largest()};
+}
+
+// The largest all-reduce gives the rate, and what that leaves of the smallest one's time is latency.
+Wire measured_wire(const Setup& setup) {
+  const LinkCeilings link = measure_link(setup.hardware, Effort::quick);
+  const double rate = link.bus_bandwidth(link.all_reduce.back());
+  const AllReduceTime& smallest = link.all_reduce.front();
+  const double latency = smallest.seconds * std::max(0.0, 1 - link.bus_bandwidth(smallest) / rate);
+  return {rate, latency / (2 * (link.devices - 1))};
+}
+
+}  // namespace
+
+bool on_listed_cards(const Setup& setup) { return setup.hardware.devices[0].listed.has_value(); }
+
+System listed_system(const Setup& setup) {
+  if (setup.hardware.shared && setup.hardware.devices.size() > 1) {
+    fail(Failure::input,
+         "--share-gpu: ranks that share a card take turns on it, so they are no faster than one. Leave it out "
+         "for an estimate of {} cards.",
+         setup.hardware.devices.size());
+  }
+  std::vector<CardSpec> cards;
+  cards.reserve(setup.hardware.devices.size());
+  for (const DeviceChoice& device : setup.hardware.devices) cards.push_back(device.listed.value());
+  return card_system(cards, setup.hardware.precision, setup.hardware.link);
+}
+
+System measured_system(const Setup& setup) {
+  const Hardware& hardware = setup.hardware;
+  const Wire peers = hardware.devices.size() > 1 ? measured_wire(setup) : Wire{};
+  System system{.pace_loss = calibrated().pace_loss};
+  for (const DeviceCeilings& ceilings : measure_devices(hardware, {hardware.precision}, Effort::quick)) {
+    const MatrixRate& rates = ceilings.matrix[0];
+    DeviceModel device{
+        .roofline = measured_roofline({.matrix_flops = rates.flops_per_second,
+                                       .memory_bytes = ceilings.memory_bytes_per_second,
+                                       .launch_seconds = ceilings.operator_seconds,
+                                       .channels = ceilings.layer_shape.back(),
+                                       .value_bytes = size_of(activation_type(hardware.precision)),
+                                       .convolution_flops = rates.convolution_flops_per_second,
+                                       .batch_norm_bytes = rates.batch_norm_bytes_per_second,
+                                       .filter_weights = rates.filter_weights_per_second}),
+        .host = {ceilings.to_device_bytes_per_second},
+        .peers = peers};
+    if (hardware.backend == Backend::cpu)
+      device.own_copy_bytes = device.roofline.bytes / 2;  // a read and a write
+    system.devices.push_back(device);
+  }
+  return system;
+}
+
+SpeedEstimate describe_estimate(const Setup& setup, const Estimate& step) {
+  SpeedEstimate result{.link = listed_system(setup).link,
+                       .step_seconds = step.step_seconds,
+                       .images_per_second = step.images_per_second,
+                       .speedup = estimate_speedup(setup, step.images_per_second),
+                       .steps = setup.steps(),
+                       .error = estimate_error()};
+  for (const DeviceEstimate& device : step.devices) {
+    result.devices.push_back({device.compute_seconds / step.step_seconds,
+                              device.link_seconds / step.step_seconds,
+                              device.bubble_seconds / step.step_seconds});
+  }
+  return result;
+}
+
+EstimateError estimate_error() { return {calibrated().median_error, calibrated().worst_error}; }
+
+}  // namespace dpdemo

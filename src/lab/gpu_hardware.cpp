@@ -1,0 +1,185 @@
+#include "lab/gpu_hardware.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "core/units.h"
+#include "estimate/cards.h"
+#include "links/world.h"
+
+namespace dpdemo {
+namespace {
+
+// What a rank holds outside its arena: NCCL's buffers, and kernels that are loaded after the survey.
+constexpr int64_t gpu_late_bytes = 512 * MiB;
+
+// `capability` is that of the oldest card.
+void choose_gpu_precision(Hardware& hardware, const RunConfig& config, int capability) {
+  const Precision fastest =
+      capability >= 80 ? Precision::bf16 : (capability >= 70 ? Precision::fp16 : Precision::fp32);
+  hardware.precision = config.precision.value_or(fastest);
+  if (capability >= 80) hardware.narrow_precisions.push_back(Precision::bf16);
+  hardware.narrow_precisions.push_back(Precision::fp16);
+  if (capability < 80 && (hardware.precision == Precision::bf16 || hardware.precision == Precision::tf32)) {
+    fail(Failure::input,
+         "--precision {} needs compute capability 8.0 (Ampere) or newer, and a card here has {}.{}. Use fp16 "
+         "or fp32.",
+         name_of(hardware.precision), capability / 10, capability % 10);
+  }
+}
+
+// Each rank's card.
+std::vector<int> card_indices(const RunConfig& config) {
+  const int count = device_count(config);
+  std::vector<int> indices;
+  for (int rank = 0; rank < count; ++rank) {
+    const std::vector<int>& named = config.devices;
+    indices.push_back(!named.empty() ? named[rank % named.size()] : (config.share_gpu ? 0 : rank));
+  }
+  return indices;
+}
+
+[[noreturn]] void unusable(const std::string& problem, const std::string& where = "") {
+  const bool advised = problem.find("--backend cpu") != std::string::npos;
+  fail(Failure::device, "cannot use CUDA{}: {}{}", where, problem,
+       advised ? "" : " To train on the CPU instead, add --backend cpu.");
+}
+
+void require_cards(const CudaMachine& cuda, const std::string& where = "") {
+  if (!cuda.problem.empty()) unusable(cuda.problem, where);
+  if (cuda.cards.empty()) unusable("there is no GPU.", where);
+}
+
+// One of the `ranks` that use a card.
+DeviceChoice on_card(const Card& card, int index, int64_t ranks) {
+  // The survey had one context on the card. Each further rank brings its own.
+  const int64_t room = (card.free_bytes - gpu_late_bytes - (ranks - 1) * card_allowance_bytes) / ranks;
+  DeviceChoice device{card.name, std::max<int64_t>(room, 1),
+                      fmt::format("the card's free memory (measured), less {} for NCCL and kernels{}",
+                                  format_bytes(gpu_late_bytes), ranks > 1 ? ", divided among its ranks" : "")};
+  device.options.index = index;
+  return device;
+}
+
+}  // namespace
+
+DeviceChoice listed_card(const CardSpec& card, int64_t ranks) {
+  // Each rank on a card brings its own context and libraries.
+  const int64_t room = (card.capacity_bytes() - (ranks - 1) * card_allowance_bytes) / ranks;
+  return {.name = card.name,
+          .capacity_bytes = std::max<int64_t>(room, 1),
+          .capacity_source = fmt::format(
+              "the {}'s memory{}, less {} for the driver and libraries", card.name,
+              ranks > 1 ? fmt::format(" divided among {} ranks", ranks) : "", format_bytes(card_allowance_bytes)),
+          .nominal_speed = card.fp32_tflops,
+          .listed = card};
+}
+
+Hardware listed_cards(const RunConfig& config, const std::vector<CardSpec>& cards) {
+  Hardware hardware{.backend = Backend::cuda, .absent = "--card names a card that need not be here"};
+  const std::vector<int> indices = card_indices(config);
+  int capability = INT32_MAX;
+  for (size_t rank = 0; rank < cards.size(); ++rank) {
+    const CardSpec& card = cards[rank];
+    const CardSpec& first_on_it = cards[std::ranges::find(indices, indices[rank]) - indices.begin()];
+    if (first_on_it.name != card.name) {
+      fail(Failure::input,
+           "--share-gpu: one card cannot be both the {} and the {}. Leave it out, or name one --card.",
+           first_on_it.name, card.name);
+    }
+    const int64_t ranks = std::ranges::count(indices, indices[rank]);
+    hardware.devices.push_back(listed_card(card, ranks));
+    hardware.shared = hardware.shared || ranks > 1;
+    capability = std::min(capability, card.compute_capability);
+  }
+  choose_gpu_precision(hardware, config, capability);
+  return hardware;
+}
+
+Hardware present_cards(const RunConfig& config, Machine& machine, Purpose purpose) {
+  const std::vector<int> indices = card_indices(config);
+  const std::set<int> used(indices.begin(), indices.end());
+  const CudaMachine& cuda = machine.cuda({used.begin(), used.end()}, config.timeout);
+  require_cards(cuda);
+
+  Hardware hardware{
+      .backend = Backend::cuda, .emulated = cuda.emulated, .shared = used.size() < indices.size()};
+  const int count = static_cast<int>(cuda.cards.size());
+  if (*used.rbegin() >= count) {
+    if (!config.devices.empty()) {
+      fail(Failure::input, "--devices: there is no card {}. This machine's are numbered 0 to {}.",
+           *used.rbegin(), count - 1);
+    }
+    if (purpose == Purpose::run) {
+      fail(Failure::input,
+           "--gpus {0} asks for more than this machine's {1} card(s). Use --gpus {1}; or add --share-gpu to "
+           "put the "
+           "ranks on one card; or --backend cpu for {0} CPU devices; or ask `dpdemo plan` what {0} cards "
+           "would need.",
+           indices.size(), count);
+    }
+    hardware.absent = fmt::format("this machine has {} card(s)", count);
+    hardware.notes.push_back(
+        fmt::format("This machine has {} card(s). The others are taken to be like the first.", count));
+  }
+
+  int capability = INT32_MAX;
+  for (int index : indices) {
+    const Card& card = cuda.cards[index < count ? index : 0];
+    if (!card.problem.empty()) unusable(card.problem);
+    hardware.devices.push_back(on_card(card, index, std::ranges::count(indices, index)));
+    capability = std::min(capability, card.compute_capability);
+  }
+  choose_gpu_precision(hardware, config, capability);
+  for (const CardPair& pair : cuda.pairs) {
+    if (!used.contains(pair.first) || !used.contains(pair.second)) continue;
+    hardware.wiring.push_back(fmt::format("cards {} and {}: {}", pair.first, pair.second, pair.description));
+  }
+  return hardware;
+}
+
+Hardware cluster_cards(const RunConfig& config, Machine& machine) {
+  const std::vector<CardSeat>& seats = machine.cards(
+      config.share_gpu && config.devices.empty() ? std::vector{0} : config.devices);
+  const std::vector<std::string>& machines = world().machines();
+  std::multiset<std::pair<std::string, std::string>> used;  // by machine and bus id
+  for (int rank = 0; rank < world().processes(); ++rank) {
+    const auto& [cuda, index] = seats[rank];
+    require_cards(cuda, " on " + machines[rank]);
+    if (index >= std::ssize(cuda.cards)) {
+      fail(Failure::input, "--devices: there is no card {} on {}. Its cards are numbered 0 to {}.", index,
+           machines[rank], cuda.cards.size() - 1);
+    }
+    if (!cuda.cards[index].problem.empty()) unusable(cuda.cards[index].problem, " on " + machines[rank]);
+    used.emplace(machines[rank], cuda.cards[index].bus_id);
+  }
+
+  Hardware hardware{.backend = Backend::cuda};
+  int capability = INT32_MAX;
+  for (int rank = 0; rank < world().processes(); ++rank) {
+    const CardSeat& seat = seats[rank];
+    const Card& card = seat.cuda.cards[seat.index];
+    const auto users = [&](int index) {
+      return static_cast<int64_t>(used.count({machines[rank], seat.cuda.cards[index].bus_id}));
+    };
+    if (users(seat.index) > 1 && !config.share_gpu) {
+      fail(Failure::input,
+           "{} processes on {} would use its card {}. Start one process for each card, or add --share-gpu.",
+           users(seat.index), machines[rank], seat.index);
+    }
+    hardware.devices.push_back(on_card(card, seat.index, users(seat.index)));
+    hardware.shared = hardware.shared || users(seat.index) > 1;
+    hardware.emulated = hardware.emulated || seat.cuda.emulated;
+    capability = std::min(capability, card.compute_capability);
+    for (const CardPair& pair : seat.cuda.pairs) {
+      if (pair.first != seat.index || users(pair.second) == 0 || config.share_gpu) continue;
+      hardware.wiring.push_back(fmt::format("cards {} and {} of {}: {}", pair.first, pair.second,
+                                            machines[rank], pair.description));
+    }
+  }
+  choose_gpu_precision(hardware, config, capability);
+  return hardware;
+}
+
+}  // namespace dpdemo

@@ -1,0 +1,98 @@
+#include "lab/planning.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "lab/estimating.h"
+#include "lab/reports.h"
+#include "lab/sizing.h"
+#include "lab/step_views.h"
+#include "lab/timing.h"
+#include "core/error.h"
+
+namespace dpdemo {
+namespace {
+
+std::vector<LayerSummary> summarize_layers(const Plan& plan) {
+  std::vector<LayerSummary> layers;
+  for (const LayerCost& cost : layer_costs(plan.graph)) {
+    const int index = static_cast<int>(layers.size());
+    layers.push_back({.name = plan.graph.layers[index],
+                      .stage = stage_of(plan.cuts, index),
+                      .output = fmt::format("{}", fmt::join(cost.output, "x")),
+                      .parameters = cost.parameters,
+                      .saved_bytes = cost.saved_bytes,
+                      .flops_per_image = cost.flops / static_cast<double>(plan.graph.workload.images)});
+  }
+  return layers;
+}
+
+// Puts the estimated start and end of a program's first run before each line of its listing.
+std::string with_times(const std::string& listing, int repeat, const std::vector<EstimatedSpan>& timeline) {
+  auto span = std::ranges::find(timeline, repeat, &EstimatedSpan::repeat);
+  std::istringstream lines(listing);
+  std::string text = fmt::format("{:>10} {:>10} (ms, estimated)\n", "start", "end");
+  for (std::string line; std::getline(lines, line); ++span)
+    text += fmt::format("{:10.3f} {:10.3f}{}\n", 1000 * span->start, 1000 * span->end, line);
+  return text;
+}
+
+std::string list_programs(const Plan& plan, const std::optional<Estimate>& step) {
+  std::string text;
+  for (size_t rank = 0; rank < plan.devices.size(); ++rank) {
+    int index = 0;
+    for (const Repeat& repeat : plan.devices[rank].step) {
+      const std::string listing = to_string(repeat.program);
+      text += fmt::format("\nDevice {}: {}, {} time(s)\n{}", rank, repeat.program.name, repeat.times,
+                          step ? with_times(listing, index++, step->devices[rank].timeline) : listing);
+    }
+  }
+  return text;
+}
+
+std::string save_plan_report(const Setup& setup, const Plan& plan, const PlanResult& result,
+                          const std::optional<Estimate>& step) {
+  const bool traces = setup.config.trace;
+  if (!traces && setup.config.out.empty()) return "";
+  const StepViews views =
+      step ? estimated_views(setup, plan, *step, traces ? plan.devices.size() : most_drawn_devices)
+           : StepViews{};
+  return save_study(setup.config.out, "plan",
+                    describe(result, memory_around(setup, plan), views, bytes_in_use(plan)),
+                    traces && views.trace ? &*views.trace : nullptr);
+}
+
+}  // namespace
+
+Planned plan_run(const RunConfig& config, bool lists_programs, std::FILE* out) {
+  const Setup setup = with_shares(Setup(config, Purpose::study), out);
+  if (config.trace && !on_listed_cards(setup)) {
+    fail(Failure::input,
+         "--trace: a plan has no times without --card. Add that, or trace a real step with `dpdemo train "
+         "--trace`.");
+  }
+  const Plan plan = make_plan(setup.request);
+  PlanResult result{.overview = setup.overview(plan),
+                    .fits = fullness(plan, setup.request.capacities) <= 1,
+                    .layers = summarize_layers(plan)};
+  if (!result.fits) result.shortage = explain_shortage(setup, plan);
+  std::optional<Estimate> step;
+  if (on_listed_cards(setup)) {
+    try {
+      step = estimate(plan, listed_system(setup));
+      result.estimate = describe_estimate(setup, *step);
+    } catch (const Error& error) {
+      if (error.kind() != Failure::input) throw;
+      // The memory does not depend on the link or on the cards' rates, so it is still worth giving.
+      result.overview.notes.push_back(std::string("The speed cannot be estimated. ") + error.what());
+    }
+  }
+  if (lists_programs) result.programs = list_programs(plan, step);
+  std::string saved = save_plan_report(setup, plan, result, step);
+  return {std::move(result), std::move(saved)};
+}
+
+}  // namespace dpdemo

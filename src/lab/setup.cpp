@@ -1,0 +1,82 @@
+#include "lab/setup.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "core/error.h"
+#include "lab/machine.h"
+#include "train/resume.h"
+
+namespace dpdemo {
+namespace {
+
+// A rank loads and saves one tensor at a time, and may hold two copies of it.
+int64_t staging_bytes(const Graph& graph) {
+  int64_t most = 0;
+  for (const Variable& variable : graph.variables)
+    most = std::max(most, graph.tensors[variable.value].elements());
+  return 2 * most * size_of(DType::f32);
+}
+
+}  // namespace
+
+struct Setup::Shared {
+  // By all that data_request reads.
+  using DataKey = std::tuple<std::string, std::string, std::string, int, int, bool>;
+
+  Machine machine;
+  std::map<DataKey, std::shared_ptr<const Dataset>> datasets;
+};
+
+Setup::Setup(const RunConfig& given, Purpose for_what) : Setup(given, for_what, std::make_shared<Shared>()) {}
+
+Setup::Setup(RunConfig given, Purpose for_what, std::shared_ptr<Shared> shared)
+    : config(std::move(given)), purpose(for_what), model(find_model(config.model)), recipe(recipe_of(config, model)), shared_(std::move(shared)) {
+  if (config.steps && config.epochs) fail(Failure::input, "--epochs: steps is given too. Keep one of them.");
+  const Layout layout = layout_of(config, model);
+  divide_batch(layout);  // so that a bad batch is refused before any data is read
+
+  DataRequest wanted = data_request(config, model);
+  auto& dataset = shared_->datasets[{config.model, wanted.source, config.labels, wanted.resolution,
+                                     wanted.channels, wanted.skip_bad}];
+  if (!dataset) {
+    if (!config.resume.empty()) read_data_as_before(wanted, config.resume);
+    dataset = std::make_shared<const Dataset>(open_dataset(wanted));
+  }
+  data = dataset;
+
+  const Op update = optimization_of(config, model).update;
+  const Graph network = recipe->request(*data, Precision::fp32, update, layout.batch).network({});
+  hardware = choose_hardware(config, purpose, staging_bytes(network), shared_->machine);
+
+  request = recipe->request(*data, hardware.precision, update, layout.batch);
+  request.layout = layout;
+  suit_to_hardware(request, config, hardware);
+}
+
+Setup Setup::with(const RunConfig& changed) const { return {changed, purpose, shared_}; }
+
+int64_t Setup::steps() const {
+  return config.steps.value_or(divide_up(config.epochs.value_or(1) * data->train->size(), request.layout.batch));
+}
+
+Job Setup::job(const Plan& plan) const {
+  const Optimization optimization = optimization_of(config, model);
+  Job job{.data = *data,
+          .plan = plan,
+          .link_speed = hardware.link.throttle,
+          .steps = steps(),
+          .schedule = optimization.schedule,
+          .rate = optimization.rate,
+          .loss_scale = request.dynamic_loss_scale ? static_cast<float>(config.loss_scale) : 1,
+          .dynamic_loss_scale = request.dynamic_loss_scale,
+          .seed = static_cast<uint64_t>(config.seed),
+          .shuffle = config.shuffle};
+  if (config.augment == Augmentation::flip) job.augment = Augment::flip;
+  if (config.augment == Augmentation::crop_flip) job.augment = Augment::crop_flip;
+  job.recipe = recipe;
+  for (const DeviceChoice& device : hardware.devices) job.devices.push_back(device.options);
+  return job;
+}
+
+}  // namespace dpdemo
