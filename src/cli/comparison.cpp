@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/run_config.h"
 #include "core/text.h"
 
 namespace dpdemo {
@@ -9,24 +10,30 @@ namespace {
 
 constexpr size_t most_rows = 64;
 
+Combination with_value(Combination row, const std::string& name, const std::string& value) {
+  row.options.set(name, value);
+  row.label += (row.label.empty() ? "--" : " --") + name;
+  if (value != "true") row.label += (value == "false" ? "=" : " ") + value;
+  return row;
+}
+
 }  // namespace
 
-std::vector<Changes> combinations(const Options& options) {
-  std::vector<Changes> all{{}};
+std::vector<Combination> combinations(const Options& options) {
+  std::vector<Combination> all{{"", options}};
   if (!options.has("compare")) return all;
   for (const std::string& item : split(options.text("compare"), '\n')) {
     const size_t equals = item.find('=');
     const std::string name = item.substr(0, equals);
     const Flag* flag = find_flag(name);
-    if (equals == std::string::npos || flag == nullptr || flag->group == "Output" ||
-        !flag->only_for.empty()) {
+    if (equals == std::string::npos || flag == nullptr || flag->group == "Output" || !flag->only_for.empty()) {
       options.reject("compare",
                      fmt::format("'{}' is not a flag with values, as in precision=fp32,bf16.", item));
     }
-    std::vector<Changes> longer;
-    for (const Changes& changes : all) {
+    std::vector<Combination> longer;
+    for (const Combination& row : all) {
       for (const std::string& value : split(item.substr(equals + 1), ','))
-        longer.emplace_back(changes).emplace_back(name, value);
+        longer.push_back(with_value(row, name, value));
     }
     if (longer.size() > most_rows)
       options.reject("compare", fmt::format("that makes more than {} rows.", most_rows));
@@ -35,9 +42,12 @@ std::vector<Changes> combinations(const Options& options) {
   return all;
 }
 
-Options changed(Options options, const Changes& changes) {
-  for (const auto& [name, value] : changes) options.set(name, value);
-  return options;
+std::vector<Variant> variants(const Options& options) {
+  const std::vector<Combination> rows = combinations(options);
+  std::vector<Variant> all;
+  all.reserve(rows.size());
+  for (const Combination& row : rows) all.push_back({row.label, run_config(row.options)});
+  return all;
 }
 
 }  // namespace dpdemo

@@ -2,13 +2,20 @@
 
 #include <vector>
 
-#include "cli/setup.h"
+#include "cli/options.h"
+#include "lab/config.h"
 
 namespace dpdemo {
 
-// Every combination of the values that --compare lists. Without it, one that changes nothing.
-std::vector<Changes> combinations(const Options& options);
+// The options, with one combination of the values that --compare lists laid over them.
+struct Combination {
+  std::string label;  // "--batch 8 --recompute"
+  Options options;
+};
 
-Options changed(Options options, const Changes& changes);
+// Without --compare, there is one that changes nothing.
+std::vector<Combination> combinations(const Options& options);
+// The same, as configurations.
+std::vector<Variant> variants(const Options& options);
 
 }  // namespace dpdemo

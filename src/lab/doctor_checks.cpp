@@ -1,5 +1,3 @@
-#include "lab/doctor_checks.h"
-
 #include <sys/time.h>
 
 #include <algorithm>
@@ -14,6 +12,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "check/compare.h"
 #include "core/units.h"
+#include "lab/doctor.h"
 #include "links/host_link.h"
 #include "runtime/cuda_module.h"
 #include "runtime/link_check.h"

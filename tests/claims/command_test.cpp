@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "claims/claims.h"
-#include "claims/lab.h"
+#include "lab/claims/claims.h"
+#include "lab/claims/lab.h"
 #include "core/error.h"
 #include "tests/support/program.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <map>
 
-#include "claims/claims.h"
+#include "lab/claims/claims.h"
 
 namespace dpdemo::claims {
 namespace {

@@ -1,0 +1,128 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/comparison.h"
+#include "cli/config_file.h"
+#include "cli/run_config.h"
+#include "core/error.h"
+#include "core/text.h"
+#include "lab/ceilings.h"
+#include "lab/claims/claims.h"
+#include "lab/doctor.h"
+#include "lab/studies.h"
+
+namespace dpdemo {
+namespace {
+
+std::optional<CloudRate> read_cloud_rate(const Options& options) {
+  const std::optional<double> rate = options.number("cloud-rate", 0.001, 1e4);
+  for (const char* name : {"cloud-card", "power-rate"}) {
+    if (!rate && options.has(name)) options.reject(name, "this needs --cloud-rate too.");
+  }
+  if (!rate) return std::nullopt;
+  return CloudRate{*rate, options.number("power-rate", 0, 100).value_or(0), options.text("cloud-card")};
+}
+
+// An exercise is a config file with goals, and a list of the flags that the student may change.
+void check_the_rules(const Options& options) {
+  if (!options.has("config"))
+    fail(Failure::input, "which exercise? Name its file, as in --config configs/lessons/exercise-fit.toml.");
+  const Options task = read_config(options.text("config"));
+  if (!task.has("may-change"))
+    options.reject("config", fmt::format("{} is no exercise, as it has no may-change.", options.text("config")));
+  const std::vector<std::string> open = split(task.text("may-change"), ',');
+  for (const std::string& name : open) {
+    if (find_flag(name) == nullptr) {
+      task.reject("may-change",
+                  fmt::format("there is no flag '{}'.{}", name, suggest_flag(name, "", flags_of("exercise"))));
+    }
+  }
+  for (const auto& [name, entry] : options.entries()) {
+    if (name == "config" || name == "json" || std::ranges::count(open, name) > 0) continue;
+    if (!task.has(name) || task.text(name) != entry.text)
+      options.reject(name, fmt::format("this exercise lets you change only --{}.", fmt::join(open, ", --")));
+  }
+}
+
+}  // namespace
+
+Answer scale_command(const Options& options, std::FILE* out) {
+  Options others = options;
+  others.erase("gpus");  // which is a list here
+  ScaleRequest request{.variants = variants(others),
+                       .device_batch = options.integer("device-batch", 1, largest_batch)};
+  for (const Options& item : options.list("gpus")) request.counts.push_back(device_count(run_config(item)));
+  request.repeats = options.integer("repeats", 1, 1000).value_or(request.repeats);
+  const auto [result, saved] = study_scaling(request, out);
+  return {to_text(describe(result)) + saved, scale_json(result)};
+}
+
+Answer sweep_command(const Options& options, std::FILE* out) {
+  if (!options.has("compare")) {
+    fail(Failure::input,
+         "a sweep needs settings to try, as in --compare lr=0.01,0.1 --compare optimizer=sgd,adam.");
+  }
+  for (const std::string& item : split(options.text("compare"), '\n')) {
+    const std::string name = item.substr(0, item.find('='));
+    const Flag* flag = find_flag(name);
+    if ((flag != nullptr && flag->group == "Devices") || name == "mode" || name == "stages" || name == "shares") {
+      options.reject("compare",
+                     fmt::format("each run has one device, so {} cannot vary. `dpdemo scale` compares that.", name));
+    }
+  }
+  const auto [result, saved] = sweep(variants(options), out);
+  // That some settings fail is a finding. That all do is a failure.
+  const bool none = std::ranges::count(result.runs, 0, &SweepRun::exit_code) == 0;
+  return {to_text(describe(result)) + saved, sweep_json(result), none ? result.runs[0].exit_code : 0};
+}
+
+Answer cards_command(const Options& options, std::FILE* out) {
+  const auto [result, saved] = compare_cards(run_config(options), read_cloud_rate(options), out);
+  return {to_text(describe(result)) + saved, cards_json(result)};
+}
+
+Answer claims_command(const Options& options, std::FILE* out) {
+  const RunConfig config = run_config(options);
+  const claims::ClaimsResult result =
+      claims::test_claims({options.operands, options.toggle("quick"), config.backend, config.out}, out);
+  const auto broken =
+      std::ranges::find_if(result.claims, [](const claims::ClaimResult& claim) { return claim.exit_code != 0; });
+  return {to_text(describe(result)), claims_json(result), broken == result.claims.end() ? 0 : broken->exit_code};
+}
+
+Answer calibrate_command(const Options& options, std::FILE* out) {
+  const PublishedFit result = fit_to_published_runs(options.text("save"), out);
+  return {to_text(describe(result)), calibration_json(result)};
+}
+
+Answer exercise_command(const Options& options, std::FILE* out) {
+  check_the_rules(options);
+  const ExerciseGoals goals{options.number("goal-idle", 0, 100), options.number("goal-speed", 0, 1e9)};
+  const ExerciseResult result = check_exercise(run_config(options), goals, out);
+  return {to_text(describe(result)), exercise_json(result), result.passed() ? 0 : 1};
+}
+
+Answer bench_command(const Options& options, std::FILE* out) {
+  const std::string& subject = options.operands.at(0);
+  if (subject != "device" && subject != "link") {
+    fail(Failure::input,
+         "bench measures a device or a link, not '{}'. Write `dpdemo bench device` or `dpdemo bench link`.",
+         subject);
+  }
+  const BenchResult result =
+      bench(run_config(options), subject == "link" ? Benchmark::link : Benchmark::device, out);
+  return {to_text(describe(result)), bench_json(result)};
+}
+
+Answer doctor_command(const Options& options, std::FILE* out) {
+  const RunConfig config = run_config(options);
+  DoctorRequest request{config.backend, config.devices};
+  if (options.has("timeout")) request.seconds = config.timeout;
+  const Diagnosis result = diagnose(request, out);
+  return {to_text(describe(result)), diagnosis_json(result),
+          result.count(Verdict::failed) == 0 ? 0 : static_cast<int>(Failure::device)};
+}
+
+}  // namespace dpdemo

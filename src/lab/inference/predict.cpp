@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "core/error.h"
+#include "data/sample_file.h"
+#include "data/writers.h"
+#include "lab/inference/inference_setup.h"
+#include "runtime/shared_array.h"
+
+namespace dpdemo {
+namespace {
+
+std::vector<Guess> best_guesses(std::span<const float> logits, const std::vector<std::string>& classes,
+                                int64_t count) {
+  std::vector<int> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](int label) { return logits[label]; });
+  const auto weight = [&](int label) { return std::exp(double{logits[label]} - logits[order[0]]); };
+  double total = 0;
+  for (int label : order) total += weight(label);
+
+  std::vector<Guess> guesses;
+  for (int label : std::span(order).first(count))
+    guesses.push_back({classes[label], label, weight(label) / total});
+  return guesses;
+}
+
+// In the order of PyTorch's flatten, with channels first.
+void flatten(std::span<const float> values, size_t channels, float* to) {
+  const size_t pixels = values.size() / channels;
+  for (size_t i = 0; i < values.size(); ++i) to[i % channels * pixels + i / channels] = values[i];
+}
+
+}  // namespace
+
+PredictResult predict(const InferenceRequest& request, const PredictRequest& wanted) {
+  InferenceSetup setup(request);
+  const ModelCard& card = setup.run.card;
+  const std::vector<std::string>& files = wanted.files;
+  const int64_t count = std::ssize(files);
+  const int64_t classes = std::ssize(card.classes);
+  const int64_t top = std::min(wanted.top, classes);
+  const bool with_features = !wanted.features_file.empty();
+
+  const Network network = setup.classifier(setup.run, count, with_features);
+  const Graph& graph = network.graph;
+  const TensorType tap = graph.tensors[with_features ? graph.taps.at(0) : graph.result];
+  const int64_t dimensions = tap.elements() / graph.workload.images;
+  const SharedArray<float> logits(count * classes);
+  const SharedArray<float> features(count * dimensions);
+  const SharedArray<bool> unreadable(count);
+  const auto fill = [&](int64_t index, std::span<uint8_t> pixels) {
+    try {
+      std::ranges::copy(read_sample_file(files[index], card.preprocessing), pixels.begin());
+    } catch (const Error& error) {
+      if (!request.config.skip_bad)
+        fail(error.kind(), "{}{}", error.what(), count > 1 ? "\n--skip-bad passes over such files." : "");
+      unreadable[index] = true;
+    }
+  };
+  const auto take = [&](int64_t index, int output, std::span<const float> values) {
+    if (output == 0) {
+      std::ranges::copy(values, &logits[index * classes]);
+    } else {
+      flatten(values, tap.channels(), &features[index * dimensions]);
+    }
+  };
+  setup.record_speed(count, run_network(network, setup.target, {count, fill, take}));
+
+  PredictResult result{.overview = setup.overview,
+                       .features_file = wanted.features_file,
+                       .logits_file = wanted.logits_file};
+  int64_t rows = 0;  // the files that were read move up
+  for (int64_t index = 0; index < count; ++index) {
+    if (unreadable[index]) {
+      result.skipped.push_back(files[index]);
+      continue;
+    }
+    result.predictions.push_back(
+        {files[index], best_guesses(logits.subspan(index * classes, classes), card.classes, top)});
+    std::memmove(&logits[rows * classes], &logits[index * classes], classes * sizeof(float));
+    std::memmove(&features[rows++ * dimensions], &features[index * dimensions], dimensions * sizeof(float));
+  }
+  if (rows == 0) fail(Failure::input, "none of the files can be read. Leave out --skip-bad to see why.");
+  if (with_features)
+    write_npy(result.features_file, {rows, dimensions}, features.first(rows * dimensions));
+  if (!wanted.logits_file.empty()) write_npy(result.logits_file, {rows, classes}, logits.first(rows * classes));
+  return result;
+}
+
+}  // namespace dpdemo
