@@ -1,76 +1,57 @@
 #include "cli/command_line.h"
 
+#include <fmt/ranges.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
 
-#include "cli/commands.h"
-#include "cli/completion.h"
 #include "cli/config_file.h"
-#include "cli/man_page.h"
+#include "cli/help.h"
 #include "cli/shipped.h"
 #include "core/error.h"
-#include "core/text.h"
 #include "report/progress.h"
 
 namespace dpdemo {
 namespace {
 
-std::string description() {
-  std::string text =
-      "Trains convolutional networks on one device or several, and shows what the second one buys and where\n"
-      "memory ends.\n\nCommands:\n";
-  for (const Command& command : all_commands())
-    text += fmt::format("  {:10}{}\n", command.name, command.help);
-  return text;
-}
-
-// The first word is the command, unless it is a flag.
-std::string take_command(std::vector<std::string>& words) {
-  if (words.empty() || words[0].starts_with('-')) return "train";
-  std::string name = words[0];
-  words.erase(words.begin());
-  if (std::ranges::find(all_commands(), name, &Command::name) == all_commands().end()) {
-    fail(Failure::input, "unknown command '{}'. `dpdemo --help` lists the commands.", name);
-  }
-  return name;
-}
-
 void add_flag(CLI::App& app, const Flag& flag, Options& given) {
   const std::string name = "--" + flag.name;
-  CLI::Option* option = nullptr;
   if (flag.type == Flag::Type::toggle) {
-    option = app.add_flag_function(
-        name, [&](int64_t count) { given.set(flag.name, count > 0 ? "true" : "false"); }, flag.help);
+    app.add_flag_function(name, [&](int64_t count) { given.set(flag.name, count > 0 ? "true" : "false"); });
   } else {
-    option = app.add_option_function<std::string>(
-        name, [&](const std::string& text) { given.set(flag.name, text); }, flag.help);
-    option->type_name(flag.value);
-    option->multi_option_policy(flag.name == "compare" ? CLI::MultiOptionPolicy::Join
-                                                       : CLI::MultiOptionPolicy::TakeLast);
+    app.add_option_function<std::string>(name, [&](const std::string& text) { given.set(flag.name, text); })
+        ->type_name(flag.value)
+        ->multi_option_policy(flag.name == "compare" ? CLI::MultiOptionPolicy::Join : CLI::MultiOptionPolicy::TakeLast);
   }
-  option->group(flag.group);
 }
 
-[[noreturn]] void reject_word(const std::string& word, const std::string& command) {
+[[noreturn]] void reject_word(const std::string& word, const Command& command) {
   if (!word.starts_with('-'))
     fail(Failure::input, "unexpected '{}'. A command goes first, and a value follows its flag.", word);
   const std::string flag = word.substr(0, word.find('='));
-  fail(Failure::input, "unknown flag {}.{} `dpdemo {} --help` lists the flags.", flag,
-       suggest_flag(flag.substr(std::min(flag.find_first_not_of('-'), flag.size())), "--"), command);
+  const std::string name = flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
+  std::vector<std::string> takers;
+  for (const Command& other : all_commands()) {
+    if (other.takes(name)) takers.push_back(other.name);
+  }
+  std::string hint = suggest_flag(name, "--", command.flags());
+  if (!takers.empty()) hint = fmt::format(" It is for other commands: {}.", fmt::join(takers, ", "));
+  if (command.takes(name)) hint = fmt::format(" Did you mean --{}?", name);
+  fail(Failure::input, "unknown flag {}.{} `dpdemo {} --help-all` lists the flags.", flag, hint, command.name);
 }
 
 // `extras` are what the flags have left over, and `after_dashes` what followed "--".
 std::vector<std::string> take_operands(const Command& command, std::vector<std::string> extras,
                                        const std::vector<std::string>& after_dashes) {
   for (const std::string& word : extras) {
-    if (word.starts_with('-')) reject_word(word, command.name);
+    if (word.starts_with('-')) reject_word(word, command);
   }
   extras.insert(extras.end(), after_dashes.begin(), after_dashes.end());
   const std::vector<std::string>& wanted = command.operands;
   if (extras.size() > wanted.size() && (wanted.empty() || !wanted.back().ends_with("...")))
-    reject_word(extras[wanted.size()], command.name);
+    reject_word(extras[wanted.size()], command);
   return extras;
 }
 
@@ -85,54 +66,44 @@ void use_shipped_files(Options& given) {
 
 }  // namespace
 
-std::vector<Flag> flags_of(const std::string& command) {
-  const auto& own = std::ranges::find(all_commands(), command, &Command::name)->own_flags;
-  std::vector<Flag> flags;
-  for (const Flag& flag : all_flags()) {
-    if (own.contains(flag.name)) {
-      flags.emplace_back(flag).help = own.at(flag.name);
-      if (flag.name == "precision" && own.contains("calibrate")) flags.back().value += "|int8";
-    } else if (own.empty() &&
-               (flag.only_for.empty() || std::ranges::count(split(flag.only_for, ' '), command) > 0)) {
-      flags.push_back(flag);
-    }
-  }
-  return flags;
-}
-
 std::optional<Invocation> parse_command_line(int argc, const char* const* argv) {
   std::vector<std::string> words(argv + 1, argv + argc);
-  Invocation invocation{take_command(words)};
+  // The first word is the command, unless it is a flag.
+  const bool named = !words.empty() && !words[0].starts_with('-');
+  const Command& command = find_command(named ? words[0] : "train");
+  if (named) words.erase(words.begin());
+  Invocation invocation{command.name};
 
-  const Command& command = *std::ranges::find(all_commands(), invocation.command, &Command::name);
   const auto dashes = std::ranges::find(words, "--");
   const std::vector<std::string> after_dashes(dashes == words.end() ? dashes : dashes + 1, words.end());
   words.erase(dashes, words.end());
 
-  CLI::App app("", "dpdemo " + command.usage());
+  CLI::App app;
+  app.set_help_all_flag("--help-all");
   app.set_version_flag("--version", "dpdemo " DPDEMO_VERSION);
-  const CLI::Option* manual = app.add_flag("--man-page")->description("print the man page and exit");
+  const CLI::Option* manual = app.add_flag("--man-page");
   std::string shell;
   const CLI::Option* completion =
-      app.add_option("--completion", shell, "print a shell's completion script and exit")
-          ->type_name("bash|zsh|fish");
-  app.get_formatter()->column_width(40);
+      app.add_option("--completion", shell)->type_name("bash|zsh|fish");
   app.allow_extras();
   Options given;
-  const std::vector<Flag> flags = flags_of(invocation.command);
+  const std::vector<Flag> flags = command.flags();
   for (const Flag& flag : flags) add_flag(app, flag, given);
 
   try {
     std::ranges::reverse(words);  // as CLI11 wants them
     app.parse(words);
   } catch (const CLI::CallForHelp&) {
-    print(stdout, description() + "\n" + app.help());  // CLI11 would reflow the description's columns
+    print(stdout, help_text(command, {.all_commands = !named}));
+    return std::nullopt;
+  } catch (const CLI::CallForAllHelp&) {
+    print(stdout, help_text(command, {.all_flags = true, .all_commands = !named}));
     return std::nullopt;
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    fail(Failure::input, "{}. `dpdemo {} --help` lists the flags.", error.what(), invocation.command);
+    fail(Failure::input, "{}. `dpdemo {} --help-all` lists the flags.", error.what(), invocation.command);
   }
   const std::vector<std::string> operands = take_operands(command, app.remaining(), after_dashes);
 

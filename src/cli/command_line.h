@@ -12,10 +12,7 @@ struct Invocation {
   Options options;  // the config file's, with the flags laid over them
 };
 
-// The flags that one of all_commands() takes, each with its help for that command.
-std::vector<Flag> flags_of(const std::string& command);
-
-// Returns nothing if it has answered --help, --version, --man-page or --completion itself.
+// Returns nothing if it has answered --help, --help-all, --version, --man-page or --completion itself.
 std::optional<Invocation> parse_command_line(int argc, const char* const* argv);
 
 }  // namespace dpdemo

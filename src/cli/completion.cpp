@@ -1,11 +1,8 @@
-#include "cli/completion.h"
-
 #include <cctype>
 #include <map>
 
-#include "cli/command_line.h"
-#include "cli/commands.h"
 #include "cli/config_file.h"
+#include "cli/help.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "estimate/cards.h"
@@ -42,8 +39,9 @@ std::string words_of(const Flag& flag) {
 }
 
 std::vector<Flag> flags_with_help(const Command& command) {
-  std::vector<Flag> flags = flags_of(command.name);
-  flags.push_back({"help", Flag::Type::toggle, "", "list the flags"});
+  std::vector<Flag> flags = command.flags();
+  flags.push_back({"help", Flag::Type::toggle, "", "show examples and the common flags"});
+  flags.push_back({"help-all", Flag::Type::toggle, "", "list every flag"});
   flags.push_back({"version", Flag::Type::toggle, "", "show the version"});
   return flags;
 }

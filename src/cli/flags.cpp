@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cli/options.h"
+#include "cli/commands.h"
 
 namespace dpdemo {
 namespace {
@@ -27,7 +27,6 @@ const std::vector<Flag>& all_flags() {
   constexpr auto number = Flag::Type::number;
   constexpr auto text = Flag::Type::text;
   constexpr auto path = Flag::Type::path;
-  // A list of words is in the order of the enum that it is read into, with "auto" last.
   // clang-format off
   static const std::vector<Flag> flags{
       {"gpus", number, "N", "number of devices (1); scale takes a list (1,2,4,8)", "Devices"},
@@ -45,24 +44,25 @@ const std::vector<Flag>& all_flags() {
       {"no-cuda-graph", toggle, "", "launch each kernel from the host", "Devices"},
       {"timeout", number, "SECONDS", "give up on a device that stalls this long (600)", "Devices"},
 
-      {"mode", text, "single|data|model|sharded", "single on one device, data on more", "Layout"},
+      {"mode", text, "single|data|model|sharded", "data is DDP (the default on several devices), model a pipeline, sharded ZeRO stage 1", "Layout"},
       {"batch", number, "B", "images per optimizer step, over all devices", "Layout"},
-      {"micro-batch", number, "M", "images that a device works on at once", "Layout"},
+      {"micro-batch", number, "M", "images that a device works on at once: gradient accumulation", "Layout"},
       {"shares", text, "3,1|auto", "unequal parts of the batch", "Layout"},
-      {"stages", number, "K", "pipeline stages per replica", "Layout"},
-      {"schedule", path, "NAME", "pipeline order: naive, gpipe, 1f1b (default) or a file", "Layout"},
+      {"stages", number, "K", "pipeline stages in each data-parallel replica", "Layout"},
+      {"schedule", path, "NAME", "the order that sets the pipeline bubble: naive, gpipe, 1f1b (default) or a file", "Layout"},
       {"split", text, "LAYER[,LAYER]", "the layers that open stages 1, 2, ...", "Layout"},
-      {"sync-bn", toggle, "", "batch-norm statistics over all devices", "Layout"},
-      {"recompute", toggle, "", "trade compute for activation memory", "Layout"},
+      {"sync-bn", toggle, "", "batch-norm statistics over all devices (SyncBatchNorm)", "Layout"},
+      {"recompute", toggle, "", "activation checkpointing: less memory for more compute", "Layout"},
 
       {"model", path, "NAME", "cnn (default), resnet18, resnet50, vgg16, dcgan, stylegan2-e, stylegan2-f or a .toml file", "Training"},
       {"data", path, "NAME", "fashion-mnist, shapes, synthetic, or a folder or file of your own", "Training"},
+      {"labels", path, "FILE.csv", "a table of file names and classes; or folders, or names as in cat.1.jpg", "Training"},
       {"skip-bad", toggle, "", "count empty and damaged files, and go on without them", "Training"},
       {"resolution", number, "R", "resize the images to R x R", "Training"},
       {"channels", number, "C", "read the images as grey (1) or colour (3), as --init may need", "Training"},
       {"steps", number, "N", "length of the run", "Training"},
       {"epochs", number, "N", "length of the run (1)", "Training"},
-      {"precision", text, "fp32|tf32|fp16|bf16|auto", "auto is the fastest that the hardware has", "Training"},
+      {"precision", text, "fp32|tf32|fp16|bf16|auto", "fp16 and bf16 are mixed precision (AMP); auto is the fastest here", "Training"},
       {"loss-scale", number, "S", "fp16's first loss scale (65536)", "Training"},
       {"optimizer", text, "sgd|adam", "PyTorch's formulas (sgd)", "Training"},
       {"lr", number, "RATE", "learning rate, or the schedule's peak", "Training"},
@@ -90,8 +90,8 @@ const std::vector<Flag>& all_flags() {
       {"no-baseline", toggle, "", "skip the one-device run that speedup is measured against", "Output"},
       {"json", toggle, "", "one JSON object on standard output, the rest on standard error", "Output"},
 
-      {"profile", toggle, "", "after the run, time each operator against its roofline", "Output", "train"},
-      {"trace", toggle, "", "write one step as trace.json, for Perfetto; plan estimates it for --card", "Output", "train plan"},
+      {"profile", toggle, "", "after the run, time each operator against its roofline", "Output", "train sweep"},
+      {"trace", toggle, "", "write one step as trace.json, for Perfetto; plan estimates it for --card", "Output", "train plan sweep"},
       {"save", path, "FILE", "", "Output", "calibrate"},
       {"programs", toggle, "", "list every device's instructions", "Output", "plan"},
       {"compare", text, "FLAG=A,B", "try each value; may be repeated, for every combination", "Study", "oom scale sweep"},
@@ -107,10 +107,10 @@ const std::vector<Flag>& all_flags() {
       {"goal-idle", number, "PERCENT", "the devices must be idle for less of a step than this", "Keys of an exercise's file", "exercise"},
       {"goal-speed", number, "RATE", "the least images/s", "Keys of an exercise's file", "exercise"},
 
-      // Their help is with their commands, in commands.h.
+      // Their help is with their commands, in commands.cpp.
       {"quick", toggle, "", "", "Study", "claims"},
-      {"images", number, "N", "", "Measuring", "eval"},
-      {"judge", path, "DIR", "", "Measuring", "eval"},
+      {"images", number, "N", "", "Study", "eval"},
+      {"judge", path, "DIR", "", "Study", "eval"},
       {"calibrate", path, "NAME", "", "Training", "eval"},
       {"top", number, "K", "", "Output", "predict"},
       {"features", path, "FILE.npy", "", "Output", "predict"},
@@ -127,13 +127,23 @@ const Flag* find_flag(const std::string& name) {
   return found == all_flags().end() ? nullptr : &*found;
 }
 
-std::string suggest_flag(const std::string& word, const std::string& prefix) {
+std::string suggest_flag(const std::string& word, const std::string& prefix, const std::vector<Flag>& among) {
   const auto distance = [&](const Flag& flag) {
     return flag.name.size() > 3 && word.starts_with(flag.name) ? 2
                                                                : edit_distance(word.substr(0, 40), flag.name);
   };
-  const Flag& closest = *std::ranges::min_element(all_flags(), {}, distance);
+  const Flag& closest = *std::ranges::min_element(among, {}, distance);
   return distance(closest) > 2 || closest.name == word ? "" : " Did you mean " + prefix + closest.name + "?";
+}
+
+std::string suggest_flag(const std::string& word, const std::string& prefix) {
+  std::vector<Flag> keys = all_flags();
+  std::erase_if(keys, [](const Flag& flag) {
+    return flag.name == "config" || std::ranges::none_of(all_commands(), [&](const Command& command) {
+      return command.takes("config") && command.takes(flag.name);
+    });
+  });
+  return suggest_flag(word, prefix, keys);
 }
 
 }  // namespace dpdemo

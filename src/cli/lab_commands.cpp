@@ -36,7 +36,7 @@ void check_the_rules(const Options& options) {
   for (const std::string& name : open) {
     if (find_flag(name) == nullptr) {
       task.reject("may-change",
-                  fmt::format("there is no flag '{}'.{}", name, suggest_flag(name, "", flags_of("exercise"))));
+                  fmt::format("there is no flag '{}'.{}", name, suggest_flag(name, "")));
     }
   }
   for (const auto& [name, entry] : options.entries()) {

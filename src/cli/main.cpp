@@ -6,6 +6,7 @@
 #include "core/disk.h"
 #include "links/cluster.h"
 #include "links/launch.h"
+#include "links/world.h"
 #include "report/error.h"
 #include "report/progress.h"
 #include "runtime/backend.h"
@@ -23,8 +24,10 @@ int report_failure(const Error& error, bool json) {
 
 int answer(const Invocation& invocation, bool json) {
   std::FILE* out = json ? stderr : stdout;
-  const Command& command = *std::ranges::find(all_commands(), invocation.command, &Command::name);
+  const Command& command = find_command(invocation.command);
   try {
+    const std::string notes = notes_on_ignored_flags(command, invocation.options);
+    if (world().process() == 0) print(out, notes);
     const Answer answer = command.run(invocation.options, out);
     print(out, answer.text);
     if (json) print(stdout, answer.json);

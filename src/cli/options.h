@@ -61,7 +61,9 @@ class Options {
   std::map<std::string, Entry> entries_;
 };
 
-// " Did you mean --batch?", or nothing if no flag is close to `word`.
+// " Did you mean --batch?", or nothing if none of the flags is close to `word`.
+std::string suggest_flag(const std::string& word, const std::string& prefix, const std::vector<Flag>& among);
+// The same among the keys that config files are of use for.
 std::string suggest_flag(const std::string& word, const std::string& prefix);
 
 }  // namespace dpdemo

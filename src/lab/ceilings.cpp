@@ -9,7 +9,7 @@
 #include "core/units.h"
 #include "graph/gradient.h"
 #include "graph/layers.h"
-#include "links/launch.h"
+#include "links/world.h"
 #include "report/progress.h"
 #include "runtime/link_check.h"
 
@@ -108,14 +108,8 @@ json on_devices(const Hardware& hardware, bool allow_tf32, const std::function<j
   for (const DeviceChoice& choice : hardware.devices)
     devices.emplace_back(choice.options).allow_tf32 = allow_tf32;
 
-  const Launch launch{static_cast<int>(devices.size()), devices[0].timeout_seconds,
-                      hardware.link.throttle};
-  const std::vector<std::string> replies = launch_ranks(launch, [&](const Rank& rank, Link& host) {
-    const auto device = open_device(hardware.backend == Backend::cuda, devices, rank.index());
-    json answer;
-    rank.guard([&] { answer = body(*device, host); });
-    return answer.dump();
-  });
+  const std::vector<std::string> replies =
+      world().run_on(devices, hardware.link.throttle, [&](const Rank& /*rank*/, Device& device, Link& host) { return body(device, host).dump(); });
   json answers;
   for (const std::string& reply : replies) answers.push_back(json::parse(reply));
   return answers;

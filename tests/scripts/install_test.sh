@@ -28,7 +28,7 @@ shown() { grep -Eq -- "$1" output || fail "'$1' is missing from:"$'\n'"$(<output
 absent() { ! grep -Eq -- "$1" output || fail "'$1' should not be in:"$'\n'"$(<output)"; }
 
 commands() { dpdemo --help | sed -n '/^Commands:/,/^$/s/^ *\([a-z]\+\) .*/\1/p'; }
-flags_of() { dpdemo "$1" --help | grep -oP '^ {1,16}\K--[a-z0-9-]+' | grep -Evx -- "--(help|version|man-page|completion)"; }
+flags_of() { dpdemo "$1" --help-all | grep -oP '^ {1,16}\K--[a-z0-9-]+' | grep -Evx -- "--(help|help-all|version|man-page|completion)"; }
 commands >output
 shown '^doctor$'
 flags_of oom >output || true

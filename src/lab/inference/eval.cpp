@@ -145,6 +145,7 @@ DistanceResult measure_distance(InferenceSetup& setup, const SavedRun& judge_run
          judge.feature_count(), most_judged_features);
   }
   std::vector<std::string>& notes = setup.overview.notes;
+  if (!setup.request.config.labels.empty()) notes.emplace_back("--labels is ignored: a GAN's distance uses no classes.");
   if (count < wanted)
     notes.push_back(fmt::format("The data has too few images for two sets of {}.", format_count(wanted)));
   if (count <= judge.feature_count())
