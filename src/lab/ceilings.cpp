@@ -109,7 +109,11 @@ json on_devices(const Hardware& hardware, bool allow_tf32, const std::function<j
     devices.emplace_back(choice.options).allow_tf32 = allow_tf32;
 
   const std::vector<std::string> replies =
-      world().run_on(devices, hardware.link.throttle, [&](const Rank& /*rank*/, Device& device, Link& host) { return body(device, host).dump(); });
+      world().run_on(devices, hardware.link.throttle, [&](const Rank& rank, Device& device, Link& host) {
+        json answer;
+        rank.guard([&] { answer = body(device, host); });
+        return answer.dump();
+      });
   json answers;
   for (const std::string& reply : replies) answers.push_back(json::parse(reply));
   return answers;

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -15,7 +14,6 @@ namespace {
 using namespace claims;
 using nlohmann::json;
 using testing::HasSubstr;
-using Words = std::vector<std::string>;
 
 const Devices two_cpus{"CPU", false, 2, GiB};
 
@@ -24,13 +22,17 @@ const Devices two_cpus{"CPU", false, 2, GiB};
 TEST(Lab, ARaceTakesTurnsAndKeepsEachCommandsFastestRun) {
   const Scratch scratch;
   const std::vector<int> speeds{10, 7, 30, 5, 20, 6};
-  std::string order;
-  Lab lab({}, scratch.path(), /*quick=*/false, [&](const Words& words) {
-    order += words[1];
-    return json{{"images_per_second", speeds.at(order.size() - 1)}}.dump();
-  });
-  const std::vector<Reply> runs = lab.race({"eval x", "eval y"});
-  EXPECT_EQ(order, "xyxyxy");
+  // Each experiment runs in a process of its own, so they count their turns in a file.
+  const auto racer = [&](const std::string& name) {
+    return Experiment{"eval " + name, [&, name](std::FILE* /*log*/) {
+                        const std::string order = read_file(scratch.path() / "order");
+                        scratch.write("order", order + name);
+                        return json{{"images_per_second", speeds.at(order.size())}}.dump();
+                      }};
+  };
+  Lab lab({}, scratch.path(), /*quick=*/false);
+  const std::vector<Reply> runs = lab.race({racer("x"), racer("y")});
+  EXPECT_EQ(read_file(scratch.path() / "order"), "xyxyxy");
   EXPECT_EQ(speed_of(runs[0]), 30);
   EXPECT_EQ(speed_of(runs[1]), 7);
   EXPECT_THAT(lab.evidence().commands, testing::ElementsAre("dpdemo eval x", "dpdemo eval y"));
@@ -45,20 +47,22 @@ TEST(Lab, ANullIsNoNumberAndAMissingKeyIsAnError) {
 
 TEST(Lab, AClaimWhoseExperimentBreaksDoesNotHold) {
   const Scratch scratch;
+  static Failure failure;
   const auto experiment = [](Lab& lab) {
     lab.record("x", "", Unit::count, Basis::measured, 1);
-    lab.exit_code_of("train");
+    lab.exit_code_of({"train", [](std::FILE* /*log*/) -> std::string { throw Error(failure, "it broke"); }});
   };
   const Claim claim{"z", "", experiment, {{"", "x", "", Criterion::Relation::exactly, 1}}};
   const auto test = [&](Failure kind) {
-    Lab lab({}, scratch.path(), true, [&](const Words&) -> std::string { throw Error(kind, "it broke"); });
+    failure = kind;
+    Lab lab({}, scratch.path(), true);
     return put_to_the_test(claim, lab);
   };
   EXPECT_EQ(test(Failure::memory).verdict, Verdict::holds);  // which this experiment expects
   const ClaimResult broken = test(Failure::device);
   EXPECT_EQ(broken.verdict, Verdict::untested);
   EXPECT_EQ(broken.exit_code, 4);
-  EXPECT_THAT(claim_text(broken), HasSubstr("The experiment failed: it broke"));
+  EXPECT_THAT(to_text(describe(broken)), HasSubstr("The experiment failed: it broke"));
   EXPECT_THROW(test(Failure::interrupted), Error);
 }
 
@@ -113,6 +117,22 @@ TEST(Claims, MeasuresNothingOnEmulatedGpus) {
   EXPECT_THAT(outcome.err, testing::Not(HasSubstr("--backend cuda")));
 }
 
+// The commands are written from the typed configurations that were run, so the two could drift apart.
+TEST(SlowClaims, EveryCommandThatIsShownRuns) {
+  const Scratch scratch;
+  const Outcome outcome = run_dpdemo(scratch, "claims --quick --backend cpu --json --out first");
+  ASSERT_EQ(outcome.exit_code, 0) << outcome.err;
+  const json answer = outcome.json();
+  for (const char* kept : {"shapes-fp32", "pretrained"}) std::filesystem::remove_all(scratch.path() / "first" / kept);
+  for (const json& claim : answer["claims"]) {
+    for (const json& command : claim["commands"]) {
+      const Outcome repeated = run_dpdemo(scratch, command.get<std::string>().substr(7), "env -C first");
+      EXPECT_THAT(repeated.exit_code, testing::AnyOf(0, 3)) << command << repeated.err;
+      EXPECT_THAT(repeated.out, testing::Not(HasSubstr("ignored"))) << command;
+    }
+  }
+}
+
 TEST(SlowClaims, QuickLeavesNoClaimUntested) {
   const Scratch scratch;
   const Outcome outcome = run_dpdemo(scratch, "claims --quick --backend cpu --json");
@@ -136,13 +156,11 @@ TEST(SlowClaims, QuickLeavesNoClaimUntested) {
 // With fewer than three cores the devices share them, which spoils the times but not the commands.
 TEST(SlowClaims, UnlikeDevicesAreMeasuredWhereThereAreCoresForThem) {
   const Scratch scratch;
-  Lab lab({.best = two_cpus, .several = two_cpus, .cores = 3}, scratch.path(), true, [&](const Words& words) {
-    return run_dpdemo(scratch, fmt::format("{} --json", fmt::join(words, " "))).out;
-  });
+  Lab lab({.best = two_cpus, .several = two_cpus, .cores = 3}, scratch.path(), true);
   const ClaimResult result = put_to_the_test(*std::ranges::find(all_claims(), "g", &Claim::id), lab);
   EXPECT_EQ(result.error, "");
   for (const Finding& finding : result.findings) EXPECT_GT(finding.value.value_or(0), 0) << finding.rule;
-  EXPECT_THAT(claim_text(result), HasSubstr("in shares of 128 and 64 images"));
+  EXPECT_THAT(to_text(describe(result)), HasSubstr("in shares of 128 and 64 images"));
 }
 
 }  // namespace

@@ -119,7 +119,7 @@ TEST(Verdicts, EveryCriterionCanFailItsClaim) {
         EXPECT_EQ(result.findings[index].verdict, index == broken ? Verdict::fails : Verdict::holds)
             << each.id << broken << ": " << result.findings[index].rule;
       }
-      EXPECT_THAT(verdicts_text({.claims = {result}}),
+      EXPECT_THAT(to_text(describe(ClaimsResult{.claims = {result}})),
                   testing::HasSubstr("contradict this part: " + result.findings[broken].says));
     }
   }

@@ -86,8 +86,8 @@ TEST_F(Reports, AMeasuredTraceHasEveryRankStreamAndMicroBatch) {
       if (slice["args"].contains("micro_batch"))
         passes[slice["cat"]].insert(slice["args"]["micro_batch"].get<int>());
     }
-    EXPECT_THAT(passes["forward"], ElementsAre(1, 2, 3, 4));
-    EXPECT_THAT(passes["backward"], ElementsAre(1, 2, 3, 4));
+    EXPECT_THAT(passes["forward"], ElementsAre(0, 1, 2, 3));
+    EXPECT_THAT(passes["backward"], ElementsAre(0, 1, 2, 3));
   }
 }
 

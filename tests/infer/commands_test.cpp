@@ -92,6 +92,40 @@ TEST_F(Inference, EvalMatchesClassesByName) {
   expect_refused("eval run --data new", "a class 'blue', which the model does not know");
 }
 
+TEST_F(Inference, EvalTakesATableOfLabels) {
+  train_on_folders();
+  write_picture("flat/a.png", 0);
+  write_picture("flat/b.png", 192);
+  write_picture("flat/c.png", 192);
+  scratch_.write("classes.csv", "file,class\na.png,dark\nb.png,light\nc.png,dark\n");
+  EXPECT_EQ(answer("eval run --data flat --labels classes.csv")["confusion"], json({{1, 0, 1}, {0, 0, 0}, {0, 0, 1}}));
+  // Numbers are the model's own, even where one of its classes is missing.
+  scratch_.write("numbers.csv", "file,class\na.png,0\nb.png,2\nc.png,2\n");
+  EXPECT_EQ(answer("eval run --data flat --labels numbers.csv")["accuracy"], 1);
+}
+
+TEST_F(Inference, EvalNeverMergesClassesWhoseNamesAreNotUtf8) {
+  for (int i = 0; i < 20; ++i) {
+    write_picture(fmt::format("pictures/\xe0\xe1/{}.png", i), 0);
+    write_picture(fmt::format("pictures/\xe2\xe3/{}.png", i), 192);
+  }
+  write_picture("new/\xe2\xe3/a.png", 192);
+  train_small("--data pictures --steps 40 --out run");
+  EXPECT_EQ(answer("eval run")["confusion"], json({{2, 0}, {0, 2}}));
+  EXPECT_EQ(answer("eval run --data new")["confusion"], json({{0, 0}, {0, 1}}));
+
+  // As earlier versions saved them. The header keeps its length, since JSON allows the spaces.
+  std::string weights = read_file(scratch_.path() / "run/model.safetensors");
+  const size_t start = weights.find('[', weights.find("\"classes\""));
+  const size_t length = weights.find(']', start) - start;
+  weights.replace(start, length, fmt::format("{: <{}}", R"([\"\ufffd\",\"\ufffd\")", length));
+  scratch_.write("run/model.safetensors", weights);
+  EXPECT_EQ(answer("eval run")["confusion"], json({{2, 0}, {0, 2}}));
+  expect_refused("eval run --data new", "Name its classes by the model's numbers, from 0 to 1");
+  fs::rename(scratch_.path() / "new/\xe2\xe3", scratch_.path() / "new/1");
+  EXPECT_EQ(answer("eval run --data new")["confusion"], json({{0, 0}, {0, 1}}));
+}
+
 TEST_F(Inference, PredictNeedsOnlyTheRunsFolder) {
   const Weights weights = train_on_folders().weights;
   fs::remove_all(scratch_.path() / "pictures");

@@ -1,0 +1,205 @@
+// Goes through every flag of every command. Each must change what the command does, or be noted as ignored, or
+// be refused by name. One that is noted must change nothing.
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <regex>
+#include <set>
+
+#include "core/text.h"
+#include "data/writers.h"
+#include "tests/cli/help.h"
+
+namespace dpdemo::test {
+namespace {
+
+struct Sample {
+  std::string value;
+  std::string context;  // other flags, with which it is tried a second time since it depends on them
+};
+
+const std::string two = "--gpus 2";
+const std::string pipeline = "--gpus 2 --mode model --micro-batch 1";
+const std::string styled = "--model stylegan2-f --width 0.016 --batch 2 --steps 1";
+
+// A value for each flag that differs from its default, and from those of the commands below.
+const std::map<std::string, Sample> samples{
+    {"gpus", {"3"}}, {"devices", {"1"}}, {"share-gpu", {"", two}}, {"backend", {"cuda"}}, {"cores", {"2"}},
+    {"memory", {"900MiB"}}, {"card", {"t4"}}, {"cards-file", {"cards.toml", "--card rtx3090"}},
+    {"link", {"nvlink", two}}, {"link-speed", {"9GB/s", two}}, {"workspace", {"9MiB"}}, {"deterministic", {}},
+    {"no-cuda-graph", {}}, {"timeout", {"99"}},
+    {"mode", {"sharded", two}}, {"batch", {"6"}}, {"micro-batch", {"1"}}, {"shares", {"1"}}, {"stages", {"2", two}},
+    {"schedule", {"naive", pipeline}}, {"split", {"fc2", pipeline}}, {"sync-bn", {"", two}}, {"recompute", {}},
+    {"model", {"other.toml"}}, {"data", {"more"}}, {"labels", {"labels.csv"}}, {"skip-bad", {"", "--data broken"}},
+    {"resolution", {"6"}}, {"channels", {"1"}}, {"steps", {"3"}}, {"epochs", {"2"}}, {"precision", {"fp16"}},
+    {"loss-scale", {"8", "--precision fp16"}}, {"optimizer", {"adam"}}, {"lr", {"0.2"}}, {"momentum", {"0.5"}},
+    {"weight-decay", {"0.1"}}, {"lr-schedule", {"constant"}}, {"seed", {"1"}}, {"no-shuffle", {}},
+    {"augment", {"flip"}}, {"normalize", {"imagenet"}}, {"init", {"run/model.safetensors"}}, {"freeze", {"backbone"}},
+    {"width", {"0.03", styled}}, {"r1-gamma", {"900", styled}}, {"average-images", {"4", styled}},
+    {"ada-images", {"9", styled}}, {"sample-every", {"0", styled}},
+    {"config", {"settings.toml"}}, {"out", {"out/other"}}, {"resume", {"run"}}, {"checkpoint-every", {"1"}},
+    {"checkpoint-minutes", {"9"}}, {"no-baseline", {"", two}}, {"json", {"=false"}}, {"profile", {}}, {"trace", {}},
+    {"save", {"out/constants.csv"}}, {"programs", {}}, {"compare", {"precision=fp32,fp16"}},
+    {"device-batch", {"3"}}, {"repeats", {"2"}}, {"cloud-rate", {"2"}}, {"cloud-card", {"t4", "--cloud-rate 2"}},
+    {"power-rate", {"1", "--cloud-rate 2"}}, {"no-verify", {}}, {"probe", {}}, {"may-change", {"lr"}},
+    {"goal-idle", {"50"}}, {"goal-speed", {"9"}}, {"quick", {}}, {"images", {"4"}}, {"judge", {"run"}},
+    {"calibrate", {"more", "--precision int8"}}, {"top", {"1"}}, {"features", {"out/a.npy"}},
+    {"logits", {"out/b.npy"}}, {"seeds", {"7"}}, {"truncation", {"0.5"}}};
+
+struct Scene {
+  std::string name;
+  std::string command;
+  std::string arguments;
+  // Flags that work here, but whose effect is on time alone, or on inputs that these are not. No output can show
+  // it, so they are only checked not to be noted as ignored.
+  std::string unseen;
+  bool emulated = false;
+};
+
+void PrintTo(const Scene& scene, std::ostream* out) { *out << scene.name; }
+
+// What differs from one run to the next.
+void drop_measurements(nlohmann::json& value) {
+  static const std::regex measured(
+      ".*(second|speedup$|efficiency|spread|peak|idle_share|split|advice|noisy|doubt|proof|free_bytes|repeats|"
+      "losses|largest_loss|operators|instructions|bandwidth|convolution|cut_short|all_reduce|latency).*");
+  if (!value.is_structured()) return;
+  for (const auto& [key, item] : value.items()) {
+    if (value.is_object() && !item.is_null() && std::regex_match(key, measured)) item = "measured";
+    drop_measurements(item);
+  }
+}
+
+class EveryFlag : public testing::TestWithParam<Scene> {
+ protected:
+  struct Behaviour {
+    int exit_code = 0;
+    std::string messages;
+    std::string result;  // the answer, the files' names, and the weights and pictures among them
+  };
+
+  EveryFlag() {
+    const std::string layers = R"(layers = [{ type = "conv", out = 4 }, { type = "batch_norm" }, { type = "relu" },
+        { type = "conv", out = 4 }, { type = "batch_norm" }, { type = "relu" }, { type = "linear", out = 64 },
+        { type = "relu" }, { type = "linear" }])";
+    scratch_.write("net.toml", layers);
+    scratch_.write("other.toml", R"(layers = [{ type = "linear" }])");
+    scratch_.write("settings.toml", "optimizer = 'adam'");
+    scratch_.write("cards.toml", "format = 1\n[[card]]\nname = 'rtx3090'\nmemory_gib = 20\n");
+    std::string open;
+    for (const auto& sample : samples) open += fmt::format("'{}',", sample.first);
+    scratch_.write("task.toml", fmt::format("goal-speed = 1\nmay-change = [{}]", open));
+    std::string labels = "file,class\n";
+    for (int index = 0; index < 12; ++index) {
+      const std::string name = fmt::format("{}/{}.png", index % 2, index);
+      for (const char* folder : {"pictures/", "broken/", "more/"}) write_noise(scratch_, folder + name, 8, index);
+      write_noise(scratch_, fmt::format("more/0/more-{}.png", index), 8, 20 + index);
+      labels += fmt::format("{},{}\n", name, index % 3 == 0 ? 0 : 1);
+    }
+    scratch_.write("labels.csv", labels);
+    scratch_.write("broken/0/empty.png", "");
+    train(scratch_, "--backend cpu --cores 1 --model net.toml --data pictures --batch 4 --steps 1 --out run");
+    if (GetParam().arguments.starts_with("gan")) train(scratch_, "--backend cpu --cores 1 --data pictures --out gan " + styled);
+  }
+
+  const Behaviour& behaviour(const std::string& more) {
+    const auto [place, is_new] = seen_.try_emplace(more);
+    if (is_new) place->second = observe(more);
+    return place->second;
+  }
+
+  Behaviour observe(const std::string& more) {
+    const Scene& scene = GetParam();
+    const std::filesystem::path out = scratch_.path() / "out";
+    std::filesystem::remove_all(out);
+    std::filesystem::create_directory(out);
+    const Outcome outcome = run_dpdemo(scratch_, fmt::format("{} {} --json {}", scene.command, scene.arguments, more),
+                                       scene.emulated ? emulated_cuda() + " DPDEMO_EMULATED_GPUS=rtx3090,t4" : "");
+    nlohmann::json answer = nlohmann::json::parse(outcome.out, nullptr, /*allow_exceptions=*/false);
+    if (answer.is_object() && answer.value("basis", "measured") == "measured") drop_measurements(answer);
+    if (answer.contains("proof")) answer["proof"] = answer["proof"].get<std::string>().substr(0, 8);
+    std::set<std::string> files;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(out)) {
+      const std::filesystem::path& path = entry.path();
+      const bool numbers = path.filename() == "model.safetensors" || path.extension() == ".png";
+      files.insert(fmt::format("{} {}", path.string(), numbers ? std::hash<std::string>()(read_file(path)) : 0));
+    }
+    const bool listing = outcome.err.find("time(s)\n") != std::string::npos;  // which is not in the JSON
+    return {outcome.exit_code, outcome.err,
+            fmt::format("{}\n{}\n{}", answer.dump(1), nlohmann::json(files).dump(1), listing)};
+  }
+
+  void check(const std::string& flag, const std::string& context) {
+    const std::string& value = samples.at(flag).value;
+    const std::string more = fmt::format("{} --{}{}{}", context, flag, value.starts_with('=') ? "" : " ", value);
+    const Behaviour& before = behaviour(context);
+    const Behaviour& after = behaviour(more);
+    const std::regex note(fmt::format("--{}(?![a-z-])[^\n:]* ignored", flag));
+    if (std::regex_search(after.messages, note) && !std::regex_search(before.messages, note)) {
+      EXPECT_EQ(after.result, before.result) << more << " is noted as ignored, but is not";
+    } else if (after.exit_code == 2 && before.exit_code != 2) {
+      EXPECT_THAT(after.messages, testing::HasSubstr("--" + flag)) << more << " is refused without being named";
+    } else if (std::ranges::count(split(GetParam().unseen, ' '), flag) == 0) {
+      EXPECT_TRUE(after.result != before.result) << more << " is ignored in silence";
+    }
+  }
+
+  void check_all() {
+    const Scene& scene = GetParam();
+    if (scene.emulated && emulated_cuda().empty()) GTEST_SKIP() << "the emulation was not built";
+    ASSERT_EQ(behaviour("").exit_code, 0) << behaviour("").messages;
+    // Otherwise noise would pass for an effect.
+    ASSERT_EQ(behaviour("").result, behaviour(" ").result);
+
+    const std::set<std::string> flags = flags_in(run_dpdemo(scratch_, scene.command + " --help-all").out);
+    ASSERT_TRUE(flags.contains("json"));
+    for (const std::string& flag : flags) {
+      if (flag == "version" || flag == "man-page" || flag == "completion") continue;
+      ASSERT_TRUE(samples.contains(flag)) << "give --" << flag << " a sample value";
+      check(flag, "");
+      const std::string& context = samples.at(flag).context;
+      if (!context.empty() && std::ranges::includes(flags, flags_in(context))) check(flag, context);
+    }
+  }
+
+  Scratch scratch_;
+  std::map<std::string, Behaviour> seen_;
+};
+
+using SlowEveryFlag = EveryFlag;
+
+TEST_P(EveryFlag, TakesEffectOrIsNoted) { check_all(); }
+TEST_P(SlowEveryFlag, TakesEffectOrIsNoted) { check_all(); }
+
+const std::string work = "--model net.toml --data pictures --batch 4 --precision fp32 ";
+const std::string on_cpu = "--backend cpu --cores 1 --memory 1GiB ";
+const std::string on_card = "--card rtx3090 --workspace 8MiB ";
+const std::string saving = " checkpoint-every checkpoint-minutes";
+
+INSTANTIATE_TEST_SUITE_P(
+    Commands, EveryFlag,
+    testing::Values(
+        Scene{"train", "train", work + on_cpu + "--out out/run", "timeout skip-bad" + saving},
+        Scene{"plan", "plan", work + on_cpu, "skip-bad"},
+        Scene{"plan_for_a_card", "plan", work + on_card, "skip-bad"},
+        Scene{"oom_for_a_card", "oom", work + on_card + "--memory 20MiB --out out", "skip-bad"},
+        Scene{"scale_for_a_card", "scale", work + on_card + "--gpus 2 --out out", "skip-bad"},
+        Scene{"sweep", "sweep", work + on_cpu + "--compare weight-decay=0 --out out", "timeout skip-bad" + saving},
+        Scene{"cards", "cards", work + on_card + "--out out", "skip-bad"},
+        Scene{"exercise", "exercise", work + on_card + "--config task.toml", "skip-bad"},
+        Scene{"eval", "eval", "run --precision fp32 " + on_cpu, "timeout skip-bad"},
+        Scene{"predict", "predict", "run pictures/0/0.png --precision fp32 " + on_cpu, "timeout skip-bad"},
+        Scene{"generate", "generate", "gan --seeds 1-2 --out out --precision fp32 " + on_cpu, "timeout"},
+        Scene{"bench_device", "bench", "device --backend cuda --precision fp32", "timeout", true},
+        Scene{"bench_link", "bench", "link --backend cuda", "timeout", true},
+        Scene{"doctor", "doctor", "--backend cpu", "timeout"},
+        Scene{"claims", "claims", "d --backend cpu --out out"}));
+
+INSTANTIATE_TEST_SUITE_P(
+    Commands, SlowEveryFlag,
+    testing::Values(Scene{"oom", "oom", work + "--backend cpu --cores 1 --workspace 8MiB --memory 9MiB --out out", "timeout skip-bad"},
+                    Scene{"eval_of_a_gan", "eval", "gan --judge run --precision fp32 " + on_cpu, "timeout skip-bad"},
+                    Scene{"calibrate", "calibrate", ""}));
+
+}  // namespace
+}  // namespace dpdemo::test
