@@ -23,7 +23,8 @@ void add_flag(CLI::App& app, const Flag& flag, Options& given) {
   } else {
     app.add_option_function<std::string>(name, [&](const std::string& text) { given.set(flag.name, text); })
         ->type_name(flag.value)
-        ->multi_option_policy(flag.name == "compare" ? CLI::MultiOptionPolicy::Join : CLI::MultiOptionPolicy::TakeLast);
+        ->multi_option_policy(flag.name == "compare" ? CLI::MultiOptionPolicy::Join
+                                                     : CLI::MultiOptionPolicy::TakeLast);
   }
 }
 
@@ -39,7 +40,8 @@ void add_flag(CLI::App& app, const Flag& flag, Options& given) {
   std::string hint = suggest_flag(name, "--", command.flags());
   if (!takers.empty()) hint = fmt::format(" It is for other commands: {}.", fmt::join(takers, ", "));
   if (command.takes(name)) hint = fmt::format(" Did you mean --{}?", name);
-  fail(Failure::input, "unknown flag {}.{} `dpdemo {} --help-all` lists the flags.", flag, hint, command.name);
+  fail(Failure::input, "unknown flag {}.{} `dpdemo {} --help-all` lists the flags.", flag, hint,
+       command.name);
 }
 
 // `extras` are what the flags have left over, and `after_dashes` what followed "--".
@@ -83,8 +85,7 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
   app.set_version_flag("--version", "dpdemo " DPDEMO_VERSION);
   const CLI::Option* manual = app.add_flag("--man-page");
   std::string shell;
-  const CLI::Option* completion =
-      app.add_option("--completion", shell)->type_name("bash|zsh|fish");
+  const CLI::Option* completion = app.add_option("--completion", shell)->type_name("bash|zsh|fish");
   app.allow_extras();
   Options given;
   const std::vector<Flag> flags = command.flags();

@@ -151,7 +151,8 @@ std::string Command::usage() const {
 bool Command::takes(const std::string& flag) const {
   if (!own_flags.empty()) return own_flags.contains(flag);
   const Flag* found = find_flag(flag);
-  return found != nullptr && (found->only_for.empty() || std::ranges::count(split(found->only_for, ' '), name) > 0);
+  return found != nullptr &&
+         (found->only_for.empty() || std::ranges::count(split(found->only_for, ' '), name) > 0);
 }
 
 std::vector<Flag> Command::flags() const {

@@ -35,9 +35,10 @@ Options read_config(const std::filesystem::path& path) {
     const Flag* flag = find_flag(name);
     if (flag == nullptr || name == "config") {
       file.refuse(
-          key, fmt::format(
-                   "unknown key '{}'.{} The keys are the flags that `dpdemo --help-all` lists, with no sections.",
-                   key, suggest_flag(name, "")));
+          key,
+          fmt::format(
+              "unknown key '{}'.{} The keys are the flags that `dpdemo --help-all` lists, with no sections.",
+              key, suggest_flag(name, "")));
     }
     if (options.has(name)) file.refuse(key, fmt::format("'{}' is given twice. Remove one.", name));
 

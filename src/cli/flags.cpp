@@ -140,8 +140,8 @@ std::string suggest_flag(const std::string& word, const std::string& prefix) {
   std::vector<Flag> keys = all_flags();
   std::erase_if(keys, [](const Flag& flag) {
     return flag.name == "config" || std::ranges::none_of(all_commands(), [&](const Command& command) {
-      return command.takes("config") && command.takes(flag.name);
-    });
+             return command.takes("config") && command.takes(flag.name);
+           });
   });
   return suggest_flag(word, prefix, keys);
 }

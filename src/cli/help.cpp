@@ -109,10 +109,12 @@ std::string help_text(const Command& command, HelpScope scope) {
   for (const Command::Example& example : command.examples)
     text += fmt::format("  # {}\n  dpdemo {}\n", example.purpose, example.words);
   if (scope.all_commands) {
-    text += "\nUsage: dpdemo [COMMAND] [FLAG]...\n"
-            "Trains convolutional networks on one device or several, and shows what the second one buys and where\n"
-            "memory ends. `dpdemo COMMAND --help` explains one command. The flags below are those of train.\n"
-            "\nCommands:\n";
+    text +=
+        "\nUsage: dpdemo [COMMAND] [FLAG]...\n"
+        "Trains convolutional networks on one device or several, and shows what the second one buys and "
+        "where\n"
+        "memory ends. `dpdemo COMMAND --help` explains one command. The flags below are those of train.\n"
+        "\nCommands:\n";
     for (const Command& each : all_commands()) text += fmt::format("  {:10}{}\n", each.name, each.help);
   } else {
     text += fmt::format("\nUsage: dpdemo {} [FLAG]...\n  {}\n", command.usage(), command.help);
@@ -122,7 +124,8 @@ std::string help_text(const Command& command, HelpScope scope) {
   size_t hidden = 0;
   if (!scope.all_flags && !command.common_flags.empty()) {
     const std::vector<std::string> common = split(command.common_flags, ' ');
-    hidden = std::erase_if(flags, [&](const Flag& flag) { return std::ranges::count(common, flag.name) == 0; });
+    hidden =
+        std::erase_if(flags, [&](const Flag& flag) { return std::ranges::count(common, flag.name) == 0; });
   }
   text += flag_lines(flags, /*in_groups=*/scope.all_flags && command.own_flags.empty());
   if (hidden > 0) text += help_line("--help-all", fmt::format("list the {} rarer flags too", hidden));
@@ -145,7 +148,8 @@ std::string man_page() {
   roff += ".SH EXAMPLES\n";
   for (const Command& command : all_commands()) {
     for (const Command::Example& example : command.examples)
-      roff += fmt::format(".PP\n{}\n.RS\n.B {}\n.RE\n", roff_text(example.purpose), roff_text("dpdemo " + example.words));
+      roff += fmt::format(".PP\n{}\n.RS\n.B {}\n.RE\n", roff_text(example.purpose),
+                          roff_text("dpdemo " + example.words));
   }
   return roff + man_closing;
 }

@@ -1,5 +1,5 @@
-// One config file serves many commands and layouts, so a flag that does not apply is no error. But it must not
-// pass in silence either: this file says which flags have no effect, and when.
+// One config file serves many commands and layouts, so a flag that does not apply is no error. But it must
+// not pass in silence either: this file says which flags have no effect, and when.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -27,7 +27,8 @@ int64_t most_in_a_run(const std::string& command, const Options& options) {
   if (command == "sweep") return 1;
   if (command == "cards") return 2;
   int64_t most = 0;
-  for (const Options& item : options.list("gpus")) most = std::max(most, *item.integer("gpus", 1, most_devices));
+  for (const Options& item : options.list("gpus"))
+    most = std::max(most, *item.integer("gpus", 1, most_devices));
   if (most > 0) return most;
   most = command == "scale" || options.operands == std::vector<std::string>{"link"} ? 2 : 1;
   for (const char* list : {"devices", "cores", "memory", "card"})
@@ -37,13 +38,16 @@ int64_t most_in_a_run(const std::string& command, const Options& options) {
 
 // The first entry that applies to a flag gives its reason.
 std::vector<Ignored> what_is_ignored(const Command& command, Options options) {
-  const auto is = [&](const std::string& names) { return std::ranges::count(split(names, ' '), command.name) > 0; };
+  const auto is = [&](const std::string& names) {
+    return std::ranges::count(split(names, ' '), command.name) > 0;
+  };
   const int64_t devices = most_in_a_run(command.name, options);
   options.erase("gpus");
   if (options.text("precision") == "int8") options.erase("precision");
   const RunConfig config = run_config(options);
 
-  const bool listed = is("cards") || (!is("train sweep") && !config.cards.empty() && config.backend != Backend::cpu);
+  const bool listed =
+      is("cards") || (!is("train sweep") && !config.cards.empty() && config.backend != Backend::cpu);
   const bool on_gpus = listed || (config.backend ? config.backend == Backend::cuda : nvidia_card_present());
   const bool unproved = is("oom") && options.toggle("no-verify") && !options.toggle("probe");
   const bool runs = !listed && !unproved && !is("plan exercise");
@@ -56,21 +60,24 @@ std::vector<Ignored> what_is_ignored(const Command& command, Options options) {
   const bool times = is("scale") && runs;
   const bool stateless = config.optimizer != Optimizer::adam && config.momentum == 0;
   const bool like_train = command.own_flags.empty();
-  const bool unlabelled = like_train && options.has("labels") && !data_request(config, model_of(config)).needs_labels;
+  const bool unlabelled =
+      like_train && options.has("labels") && !data_request(config, find_model(config.model)).needs_labels;
   const std::string name = fmt::format("`dpdemo {}`", command.name);
   const std::string data = config.data.empty() && like_train ? default_data_source() : config.data;
 
   return {
       {is("cards"), "gpus devices share-gpu cores memory shares stages", "the table chooses the devices"},
       {is("bench") && options.operands[0] == "link", "precision", "a link carries bytes of any kind"},
-      {is("bench") && options.operands[0] == "device", "link link-speed", "`dpdemo bench link` measures the link"},
+      {is("bench") && options.operands[0] == "device", "link link-speed",
+       "`dpdemo bench link` measures the link"},
       {is("exercise"), "out", name + " writes no files"},
       {is("oom") && !config.micro_batch, "batch", name + " searches for the batch"},
       {options.has("device-batch"), "batch", "--device-batch sets the batch"},
       {is("oom") && !runs && !unproved, "no-verify", "cards that are only named are never verified"},
       {options.toggle("probe"), "no-verify", "--probe has to train"},
 
-      {!learns, "lr weight-decay lr-schedule seed loss-scale init r1-gamma average-images ada-images normalize",
+      {!learns,
+       "lr weight-decay lr-schedule seed loss-scale init r1-gamma average-images ada-images normalize",
        name + " keeps no trained weights"},
       // Without momentum SGD has no state, and without samples a GAN has no pass that draws them.
       {!learns && !stateless, "momentum", name + " keeps no trained weights"},
@@ -93,7 +100,8 @@ std::vector<Ignored> what_is_ignored(const Command& command, Options options) {
       {devices == 1 && !is("sweep"), "share-gpu", "there is only one device"},
       {stages == 1 && !tries_pipelines, "schedule split", "there is no pipeline (--mode model)"},
       {stages >= devices, "shares sync-bn", "there is only one copy of the network"},
-      {on_gpus && !config.precision, "loss-scale", "that is, unless --precision auto chooses fp16 for these cards"},
+      {on_gpus && !config.precision, "loss-scale",
+       "that is, unless --precision auto chooses fp16 for these cards"},
       {config.precision != Precision::fp16, "loss-scale", "only fp16 scales the loss"},
       {unlabelled, "labels", "a GAN learns no classes"},
       {config.augment != Augmentation::ada, "ada-images", "--augment is not ada"},
@@ -105,7 +113,8 @@ std::vector<Ignored> what_is_ignored(const Command& command, Options options) {
 std::string subject_of(std::vector<std::string> flags) {
   const std::string last = flags.back();
   flags.pop_back();
-  return flags.empty() ? fmt::format("--{} is", last) : fmt::format("--{} and --{} are", fmt::join(flags, ", --"), last);
+  return flags.empty() ? fmt::format("--{} is", last)
+                       : fmt::format("--{} and --{} are", fmt::join(flags, ", --"), last);
 }
 
 // Empty if the flag has an effect.
@@ -133,14 +142,18 @@ std::string notes_on_ignored_flags(const Command& command, const Options& option
   std::vector<std::vector<Ignored>> tables;
   tables.reserve(rows.size());
   for (const Combination& row : rows)
-    tables.push_back(what_is_ignored(command, taken.has("resume") ? resumed_options(taken, unused_notes) : row.options));
+    tables.push_back(
+        what_is_ignored(command, taken.has("resume") ? resumed_options(taken, unused_notes) : row.options));
   for (const auto& [flag, entry] : rows[0].options.entries()) {
-    const auto ignores = [&name = flag](const std::vector<Ignored>& table) { return !reason_in(table, name).empty(); };
+    const auto ignores = [&name = flag](const std::vector<Ignored>& table) {
+      return !reason_in(table, name).empty();
+    };
     if (std::ranges::all_of(tables, ignores)) by_reason[reason_in(tables[0], flag)].push_back(flag);
   }
 
   std::string notes;
-  for (const auto& [reason, flags] : by_reason) notes += fmt::format("Note: {} ignored: {}.\n", subject_of(flags), reason);
+  for (const auto& [reason, flags] : by_reason)
+    notes += fmt::format("Note: {} ignored: {}.\n", subject_of(flags), reason);
   return notes;
 }
 

@@ -28,7 +28,8 @@ TrainedRun read_trained_run(const std::filesystem::path& folder) {
   // The run's devices and layout have no bearing on its weights.
   const Options all = read_config(folder / "config.toml");
   Options kept;
-  for (const char* name : {"model", "width", "seed", "data", "labels", "skip-bad", "resolution", "normalize"}) {
+  for (const char* name :
+       {"model", "width", "seed", "data", "labels", "skip-bad", "resolution", "normalize"}) {
     if (all.has(name)) kept.set(name, all.text(name), all.entries().at(name).origin);
   }
   return {folder, run_config(kept)};

@@ -31,12 +31,12 @@ void check_the_rules(const Options& options) {
     fail(Failure::input, "which exercise? Name its file, as in --config configs/lessons/exercise-fit.toml.");
   const Options task = read_config(options.text("config"));
   if (!task.has("may-change"))
-    options.reject("config", fmt::format("{} is no exercise, as it has no may-change.", options.text("config")));
+    options.reject("config",
+                   fmt::format("{} is no exercise, as it has no may-change.", options.text("config")));
   const std::vector<std::string> open = split(task.text("may-change"), ',');
   for (const std::string& name : open) {
     if (find_flag(name) == nullptr) {
-      task.reject("may-change",
-                  fmt::format("there is no flag '{}'.{}", name, suggest_flag(name, "")));
+      task.reject("may-change", fmt::format("there is no flag '{}'.{}", name, suggest_flag(name, "")));
     }
   }
   for (const auto& [name, entry] : options.entries()) {
@@ -67,9 +67,11 @@ Answer sweep_command(const Options& options, std::FILE* out) {
   for (const std::string& item : split(options.text("compare"), '\n')) {
     const std::string name = item.substr(0, item.find('='));
     const Flag* flag = find_flag(name);
-    if ((flag != nullptr && flag->group == "Devices") || name == "mode" || name == "stages" || name == "shares") {
-      options.reject("compare",
-                     fmt::format("each run has one device, so {} cannot vary. `dpdemo scale` compares that.", name));
+    if ((flag != nullptr && flag->group == "Devices") || name == "mode" || name == "stages" ||
+        name == "shares") {
+      options.reject(
+          "compare",
+          fmt::format("each run has one device, so {} cannot vary. `dpdemo scale` compares that.", name));
     }
   }
   const auto [result, saved] = sweep(variants(options), out);
@@ -87,9 +89,10 @@ Answer claims_command(const Options& options, std::FILE* out) {
   const RunConfig config = run_config(options);
   const claims::ClaimsResult result =
       claims::test_claims({options.operands, options.toggle("quick"), config.backend, config.out}, out);
-  const auto broken =
-      std::ranges::find_if(result.claims, [](const claims::ClaimResult& claim) { return claim.exit_code != 0; });
-  return {to_text(describe(result)), claims_json(result), broken == result.claims.end() ? 0 : broken->exit_code};
+  const auto broken = std::ranges::find_if(
+      result.claims, [](const claims::ClaimResult& claim) { return claim.exit_code != 0; });
+  return {to_text(describe(result)), claims_json(result),
+          broken == result.claims.end() ? 0 : broken->exit_code};
 }
 
 Answer calibrate_command(const Options& options, std::FILE* out) {

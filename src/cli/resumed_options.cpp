@@ -46,8 +46,8 @@ Options saved_options(const Options& given) {
             "state is gone. To start a new run from the weights, use --init:\n  {}",
             folder.string(), new_run_command(folder)));
   }
-  Options saved =
-      from_whoever_has_them(fs::exists(folder / "config.toml") ? read_config(folder / "config.toml") : Options());
+  Options saved = from_whoever_has_them(
+      fs::exists(folder / "config.toml") ? read_config(folder / "config.toml") : Options());
   if (saved.entries().empty()) {
     given.reject(
         "resume",

@@ -26,7 +26,7 @@ struct FieldReader {
   void read(bool& value, field::Switch how) const { value = options.toggle(name) == how.sets; }
 
   template <class Enum>
-    requires std::is_enum_v<Enum>
+  requires std::is_enum_v<Enum>
   void read(Enum& value, field::Word how) const {
     value = static_cast<Enum>(options.choice(name, how.words).value_or(0));
   }
@@ -34,9 +34,10 @@ struct FieldReader {
   void read(Wiring& link, field::Special /*how*/) const {
     const std::optional<Wiring> named = parse_wiring(options.text(name));
     if (!named) {
-      options.reject(name, fmt::format("'{}' is not one of auto, nvlink, pcie, host. An estimate also takes a "
-                                       "slot, from pcie1x1 to pcie6x16.",
-                                       options.text(name)));
+      options.reject(name,
+                     fmt::format("'{}' is not one of auto, nvlink, pcie, host. An estimate also takes a "
+                                 "slot, from pcie1x1 to pcie6x16.",
+                                 options.text(name)));
     }
     link = *named;
   }

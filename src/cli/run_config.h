@@ -7,7 +7,8 @@
 
 namespace dpdemo {
 
-// Reads the options that are fields of a configuration, and passes over the others. Fails with Failure::input.
+// Reads the options that are fields of a configuration, and passes over the others. Fails with
+// Failure::input.
 RunConfig run_config(const Options& options);
 
 // The saved options of the run that --resume names, with the user's laid over them. What described a layout

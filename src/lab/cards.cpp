@@ -149,7 +149,8 @@ std::optional<double> break_even_hours(const Offer& offer, const CloudRate& clou
 
 }  // namespace
 
-Reported<CardsResult> compare_cards(const RunConfig& config, const std::optional<CloudRate>& cloud, std::FILE* out) {
+Reported<CardsResult> compare_cards(const RunConfig& config, const std::optional<CloudRate>& cloud,
+                                    std::FILE* out) {
   const std::vector<Cards> sets = candidates(config);
   // The newest card takes every precision that any of them does, so an error here is the configuration's own.
   const Cards newest = std::ranges::max(sets, {}, [](const Cards& set) { return set[0].compute_capability; });

@@ -177,7 +177,8 @@ double convolution_rate(Device& device, Stopwatch& watch, const TensorType& type
                     prepare_graph(device, graph, workspace));
 }
 
-// A batch norm's forward and backward passes, which between them read or write images of this type eight times.
+// A batch norm's forward and backward passes, which between them read or write images of this type eight
+// times.
 double batch_norm_rate(Device& device, Stopwatch& watch, const TensorType& type,
                        std::span<std::byte> workspace) {
   Graph graph;
@@ -215,8 +216,8 @@ std::vector<Precision> all_precisions(const Hardware& hardware) {
 
 }  // namespace
 
-std::vector<DeviceCeilings> measure_devices(const Hardware& hardware, const std::vector<Precision>& precisions,
-                                            Effort effort) {
+std::vector<DeviceCeilings> measure_devices(const Hardware& hardware,
+                                            const std::vector<Precision>& precisions, Effort effort) {
   const Sizes sizes = sizes_for(hardware, effort);
   // New processes for each part, since a device keeps its memory, and its choice of tf32, to the end.
   auto devices = on_devices(hardware, false, [&](Device& device, Link& host) -> json {
@@ -283,7 +284,8 @@ BenchResult bench(RunConfig config, Benchmark subject, std::FILE* out) {
       result.link = measure_link(hardware, Effort::full);
     } else {
       result.devices = measure_devices(
-          hardware, config.precision ? std::vector{hardware.precision} : all_precisions(hardware), Effort::full);
+          hardware, config.precision ? std::vector{hardware.precision} : all_precisions(hardware),
+          Effort::full);
     }
   } catch (const Error& error) {
     if (error.kind() != Failure::memory) throw;

@@ -28,7 +28,8 @@ int device_count(const RunConfig& config) {
   const int count = config.gpus.value_or(static_cast<int>(std::min<size_t>(longest, most_devices)));
   for (const auto& [flag, size] : lists) {
     if (size > 1 && size != static_cast<size_t>(count))
-      fail(Failure::input, "{}: {} values for {} device(s). Give one for all, or one for each.", flag, size, count);
+      fail(Failure::input, "{}: {} values for {} device(s). Give one for all, or one for each.", flag, size,
+           count);
   }
   return count;
 }
@@ -36,7 +37,8 @@ int device_count(const RunConfig& config) {
 Mode mode_of(const RunConfig& config) {
   const int devices = device_count(config);
   if (config.mode == Mode::single && devices > 1)
-    fail(Failure::input, "--mode: single is for one device, not {}. Use --mode data, model or sharded.", devices);
+    fail(Failure::input, "--mode: single is for one device, not {}. Use --mode data, model or sharded.",
+         devices);
   if (config.mode) return *config.mode;
   if (devices == 1) return Mode::single;
   return config.stages > 1 ? Mode::model : Mode::data;
@@ -69,7 +71,8 @@ Layout layout_of(const RunConfig& config, const Model& model) {
   if (stages == 1) return layout;
   layout.schedule = std::move(schedule);
   layout.split = config.split;
-  if (stages == 2 && layout.split.empty()) layout.split = recipe_of(config, model)->defaults().two_stage_split;
+  if (stages == 2 && layout.split.empty())
+    layout.split = recipe_of(config, model)->defaults().two_stage_split;
   return layout;
 }
 
@@ -95,7 +98,8 @@ GanOptions gan_options(const RunConfig& config, const Model& model) {
 Optimization optimization_of(const RunConfig& config, const Model& model) {
   const RecipeDefaults usual = recipe_of(config, model)->defaults();
   const op::Adam& adam = usual.adam;
-  Optimization chosen{.optimizer = config.optimizer.value_or(usual.uses_adam ? Optimizer::adam : Optimizer::sgd)};
+  Optimization chosen{.optimizer =
+                          config.optimizer.value_or(usual.uses_adam ? Optimizer::adam : Optimizer::sgd)};
   const bool sgd = chosen.optimizer == Optimizer::sgd;
   chosen.rate = config.lr.value_or(sgd ? usual.sgd_rate : usual.adam_rate);
   chosen.momentum = config.momentum.value_or(adam.beta1);
@@ -136,6 +140,8 @@ bool is_built_in_data(const std::string& name) {
 
 bool is_built_in_labels(const std::string& name) { return name == "folders" || name == "names"; }
 
-bool is_built_in_schedule(const std::string& name) { return name == "naive" || name == "gpipe" || name == "1f1b"; }
+bool is_built_in_schedule(const std::string& name) {
+  return name == "naive" || name == "gpipe" || name == "1f1b";
+}
 
 }  // namespace dpdemo

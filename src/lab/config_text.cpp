@@ -5,11 +5,11 @@
 
 #include <type_traits>
 
+#include "core/disk.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
 #include "core/units.h"
 #include "lab/config_fields.h"
-#include "train/resume.h"
 
 namespace dpdemo {
 namespace {
@@ -32,8 +32,7 @@ std::string spell(int64_t bytes, field::Size /*how*/) {
 }
 
 template <class Enum>
-  requires std::is_enum_v<Enum>
-std::string spell(Enum value, field::Word how) {
+requires std::is_enum_v<Enum> std::string spell(Enum value, field::Word how) {
   return split(how.words, '|').at(static_cast<size_t>(value));
 }
 

@@ -2,9 +2,9 @@
 
 #include <functional>
 
-#include "train/run_folder.h"
 #include "report/overview.h"
 #include "report/progress.h"
+#include "train/run_folder.h"
 
 namespace dpdemo {
 

@@ -124,7 +124,8 @@ Inventory take_inventory(const DoctorRequest& request, const Host& host) {
     if (!request.cards.empty())
       fail(Failure::input, "--devices: it picks GPUs, and the devices here are CPU cores. Leave it out.");
     Inventory inventory = list_cpu_devices(host);
-    if (!request.backend) inventory.notes.emplace_back("No NVIDIA GPU was found, so the devices are CPU cores.");
+    if (!request.backend)
+      inventory.notes.emplace_back("No NVIDIA GPU was found, so the devices are CPU cores.");
     return inventory;
   }
 

@@ -10,8 +10,8 @@
 #include "report/doctor.h"
 #include "runtime/device.h"
 
-// Checks the devices and the links between them. Whatever touches a device runs in fresh processes, which are ended after
-// `seconds`. So a crash or a hang fails one check, and the next starts clean.
+// Checks the devices and the links between them. Whatever touches a device runs in fresh processes, which are
+// ended after `seconds`. So a crash or a hang fails one check, and the next starts clean.
 namespace dpdemo {
 
 struct DoctorRequest {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "lab/ceilings.h"
-#include "lab/sizing.h"
 #include "core/error.h"
 #include "estimate/measured_roofline.h"
+#include "lab/ceilings.h"
+#include "lab/sizing.h"
 
 namespace dpdemo {
 namespace {
@@ -36,10 +36,11 @@ bool on_listed_cards(const Setup& setup) { return setup.hardware.devices[0].list
 
 System listed_system(const Setup& setup) {
   if (setup.hardware.shared && setup.hardware.devices.size() > 1) {
-    fail(Failure::input,
-         "--share-gpu: ranks that share a card take turns on it, so they are no faster than one. Leave it out "
-         "for an estimate of {} cards.",
-         setup.hardware.devices.size());
+    fail(
+        Failure::input,
+        "--share-gpu: ranks that share a card take turns on it, so they are no faster than one. Leave it out "
+        "for an estimate of {} cards.",
+        setup.hardware.devices.size());
   }
   std::vector<CardSpec> cards;
   cards.reserve(setup.hardware.devices.size());

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lab/setup.h"
 #include "estimate/replay.h"
+#include "lab/setup.h"
 #include "report/plan.h"
 
 // From a setup to its estimated speed.

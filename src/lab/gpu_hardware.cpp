@@ -55,9 +55,10 @@ void require_cards(const CudaMachine& cuda, const std::string& where = "") {
 DeviceChoice on_card(const Card& card, int index, int64_t ranks) {
   // The survey had one context on the card. Each further rank brings its own.
   const int64_t room = (card.free_bytes - gpu_late_bytes - (ranks - 1) * card_allowance_bytes) / ranks;
-  DeviceChoice device{card.name, std::max<int64_t>(room, 1),
-                      fmt::format("the card's free memory (measured), less {} for NCCL and kernels{}",
-                                  format_bytes(gpu_late_bytes), ranks > 1 ? ", divided among its ranks" : "")};
+  DeviceChoice device{
+      card.name, std::max<int64_t>(room, 1),
+      fmt::format("the card's free memory (measured), less {} for NCCL and kernels{}",
+                  format_bytes(gpu_late_bytes), ranks > 1 ? ", divided among its ranks" : "")};
   device.options.index = index;
   return device;
 }
@@ -69,9 +70,9 @@ DeviceChoice listed_card(const CardSpec& card, int64_t ranks) {
   const int64_t room = (card.capacity_bytes() - (ranks - 1) * card_allowance_bytes) / ranks;
   return {.name = card.name,
           .capacity_bytes = std::max<int64_t>(room, 1),
-          .capacity_source = fmt::format(
-              "the {}'s memory{}, less {} for the driver and libraries", card.name,
-              ranks > 1 ? fmt::format(" divided among {} ranks", ranks) : "", format_bytes(card_allowance_bytes)),
+          .capacity_source = fmt::format("the {}'s memory{}, less {} for the driver and libraries", card.name,
+                                         ranks > 1 ? fmt::format(" divided among {} ranks", ranks) : "",
+                                         format_bytes(card_allowance_bytes)),
           .nominal_speed = card.fp32_tflops,
           .listed = card};
 }
@@ -140,8 +141,8 @@ Hardware present_cards(const RunConfig& config, Machine& machine, Purpose purpos
 }
 
 Hardware cluster_cards(const RunConfig& config, Machine& machine) {
-  const std::vector<CardSeat>& seats = machine.cards(
-      config.share_gpu && config.devices.empty() ? std::vector{0} : config.devices);
+  const std::vector<CardSeat>& seats =
+      machine.cards(config.share_gpu && config.devices.empty() ? std::vector{0} : config.devices);
   const std::vector<std::string>& machines = world().machines();
   std::multiset<std::pair<std::string, std::string>> used;  // by machine and bus id
   for (int rank = 0; rank < world().processes(); ++rank) {

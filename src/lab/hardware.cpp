@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <set>
 
-#include "lab/gpu_hardware.h"
 #include "core/error.h"
 #include "core/units.h"
 #include "estimate/cards.h"
+#include "lab/gpu_hardware.h"
 #include "links/world.h"
 
 namespace dpdemo {
@@ -78,7 +78,7 @@ Hardware cpu_devices(const RunConfig& config, Machine& machine, int64_t staging_
   bool native_bf16 = true;
   const int count = device_count(config);
   for (int rank = 0; rank < count; ++rank) {
-    const Seat& seat = machine.seat(rank);
+    const DeviceSeat& seat = machine.seat(rank);
     ++ranks_on[world().machine_of(rank)];
     ++pools[{world().machine_of(rank), seat.host.cpus}].ranks;
     native_bf16 = native_bf16 && seat.native_bf16;
@@ -86,17 +86,18 @@ Hardware cpu_devices(const RunConfig& config, Machine& machine, int64_t staging_
 
   Hardware hardware{.precision = config.precision.value_or(native_bf16 ? Precision::bf16 : Precision::fp32),
                     .narrow_precisions = {Precision::bf16, Precision::fp16}};
-  if (!config.backend)
-    hardware.notes.emplace_back("No NVIDIA GPU was found, so the devices are CPU cores.");
+  if (!config.backend) hardware.notes.emplace_back("No NVIDIA GPU was found, so the devices are CPU cores.");
   if (hardware.precision == Precision::tf32)
     hardware.notes.emplace_back("A CPU has no tf32, and computes it as fp32.");
 
   for (int rank = 0; rank < count; ++rank) {
-    const Seat& seat = machine.seat(rank);
+    const DeviceSeat& seat = machine.seat(rank);
     const Host& host = seat.host;
     Pool& pool = pools[{world().machine_of(rank), host.cpus}];
-    const int64_t room = host.available_bytes / ranks_on[world().machine_of(rank)] - cpu_process_bytes - staging_bytes;
-    const int cores = config.cores.empty() ? std::max(1, host.cores / pool.ranks) : config.cores[rank % config.cores.size()];
+    const int64_t room =
+        host.available_bytes / ranks_on[world().machine_of(rank)] - cpu_process_bytes - staging_bytes;
+    const int cores = config.cores.empty() ? std::max(1, host.cores / pool.ranks)
+                                           : config.cores[rank % config.cores.size()];
     DeviceChoice device{
         fmt::format("CPU ({} core{}, {})", cores, cores == 1 ? "" : "s", seat.instruction_set),
         std::max<int64_t>(room, 1), "an equal share of the free RAM (measured), less what a process needs",
@@ -111,7 +112,8 @@ Hardware cpu_devices(const RunConfig& config, Machine& machine, int64_t staging_
 }
 
 // --card and --memory lower a device's capacity. A study may also raise it.
-void apply_caps(Hardware& hardware, const RunConfig& config, const std::vector<CardSpec>& cards, Purpose purpose) {
+void apply_caps(Hardware& hardware, const RunConfig& config, const std::vector<CardSpec>& cards,
+                Purpose purpose) {
   std::string passed_over;
   for (size_t rank = 0; rank < hardware.devices.size(); ++rank) {
     DeviceChoice& device = hardware.devices[rank];
@@ -186,7 +188,8 @@ Hardware choose_hardware(const RunConfig& config, Purpose purpose, int64_t stagi
   } else if (!uses_cuda(config, machine)) {
     hardware = cpu_devices(config, machine, staging_bytes);
   } else {
-    hardware = world().forks_ranks() ? present_cards(config, machine, purpose) : cluster_cards(config, machine);
+    hardware =
+        world().forks_ranks() ? present_cards(config, machine, purpose) : cluster_cards(config, machine);
   }
   if (hardware.emulated)
     hardware.notes.emplace_back("The GPUs are emulated on the CPU, so no times are reported.");

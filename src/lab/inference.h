@@ -30,7 +30,8 @@ struct InferenceRequest {
 // `images` limits how many are used.
 std::variant<AccuracyResult, DistanceResult> evaluate_run(const InferenceRequest& request,
                                                           std::optional<int64_t> images,
-                                                          const std::optional<TrainedRun>& judge, std::FILE* out);
+                                                          const std::optional<TrainedRun>& judge,
+                                                          std::FILE* out);
 
 struct PredictRequest {
   std::vector<std::string> files;

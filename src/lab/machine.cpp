@@ -9,7 +9,7 @@
 namespace dpdemo {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, cpus, cores, available_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Seat, host, nvidia_card, native_bf16, instruction_set)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceSeat, host, nvidia_card, native_bf16, instruction_set)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CardSeat, cuda, index)
 
 namespace {
@@ -24,9 +24,10 @@ std::vector<T> gather(const T& own) {
 
 }  // namespace
 
-const Seat& Machine::seat(int rank) {
+const DeviceSeat& Machine::seat(int rank) {
   if (seats_.empty())
-    seats_ = gather(Seat{survey_host(), nvidia_card_present(), cpu_has_native_bf16(), cpu_instruction_set()});
+    seats_ = gather(
+        DeviceSeat{survey_host(), nvidia_card_present(), cpu_has_native_bf16(), cpu_instruction_set()});
   return seats_.at(world().process_of(rank));
 }
 

@@ -11,7 +11,7 @@
 namespace dpdemo {
 
 // What a process sees of the machine that it runs on.
-struct Seat {
+struct DeviceSeat {
   Host host;
   bool nvidia_card = false;
   bool native_bf16 = false;
@@ -29,14 +29,14 @@ struct CardSeat {
 class Machine {
  public:
   // Every rank that is forked has the launcher's seat.
-  const Seat& seat(int rank);
+  const DeviceSeat& seat(int rank);
   // On one machine.
   const CudaMachine& cuda(const std::vector<int>& inspect, double timeout_seconds);
   // In a cluster, by rank. The processes of a machine take the `named` cards in turn, or else all its cards.
   const std::vector<CardSeat>& cards(const std::vector<int>& named);
 
  private:
-  std::vector<Seat> seats_;
+  std::vector<DeviceSeat> seats_;
   std::map<std::vector<int>, CudaMachine> surveys_;
   std::vector<CardSeat> cards_;
 };

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <set>
 
-#include "lab/reports.h"
-#include "lab/sizing.h"
-#include "lab/timing.h"
 #include "core/disk.h"
 #include "core/error.h"
 #include "core/units.h"
+#include "lab/reports.h"
+#include "lab/sizing.h"
+#include "lab/timing.h"
 #include "report/progress.h"
 
 namespace dpdemo {
@@ -104,7 +104,9 @@ void probe_ceiling(Ceiling& ceiling, const Setup& setup, const Sizing& sizing, s
 Ceiling find_ceiling(const Setup& setup, Proof proof, bool with_curve, std::FILE* out) {
   const bool probe = proof == Proof::allocation;
   if (probe && (setup.hardware.backend != Backend::cuda || !setup.hardware.absent.empty())) {
-    fail(Failure::input, "--probe: it needs the GPUs to be here. A CPU's allocations do not fail until the system kills a process.");
+    fail(Failure::input,
+         "--probe: it needs the GPUs to be here. A CPU's allocations do not fail until the system kills a "
+         "process.");
   }
   Ceiling ceiling{.of_micro_batch = limits_micro_batch(setup.request.layout)};
   const Sizing sizing(setup, ceiling.of_micro_batch ? Sizing::Of::micro_batch : Sizing::Of::batch);

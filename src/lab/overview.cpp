@@ -14,7 +14,8 @@ bool normalizes_single_values(const Plan& plan) {
   const Graph& graph = plan.graph;
   return plan.devices[0].shard.series[0].wave.empty() &&
          std::ranges::any_of(graph.nodes, [&](const Node& node) {
-           return std::holds_alternative<op::BatchMoments>(node.op) && graph.tensors[node.in[0]].rows() == 1;
+           return std::holds_alternative<op::BatchMoments>(node.op) &&
+                  graph.tensors[node[op::BatchMoments::x]].rows() == 1;
          });
 }
 

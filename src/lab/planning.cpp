@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <sstream>
 
+#include "core/error.h"
 #include "lab/estimating.h"
 #include "lab/reports.h"
 #include "lab/sizing.h"
 #include "lab/step_views.h"
 #include "lab/timing.h"
-#include "core/error.h"
 
 namespace dpdemo {
 namespace {
@@ -54,7 +54,7 @@ std::string list_programs(const Plan& plan, const std::optional<Estimate>& step)
 }
 
 std::string save_plan_report(const Setup& setup, const Plan& plan, const PlanResult& result,
-                          const std::optional<Estimate>& step) {
+                             const std::optional<Estimate>& step) {
   const bool traces = setup.config.trace;
   if (!traces && setup.config.out.empty()) return "";
   const StepViews views =

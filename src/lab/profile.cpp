@@ -11,11 +11,11 @@
 namespace dpdemo {
 namespace {
 
-constexpr double timed_seconds = 1.5;
+constexpr double profiled_seconds = 1.5;
 
 // Enough for a steady mean, and with the lazy phases of a GAN in their right proportion.
 int64_t steps_to_time(const Plan& plan, double images_per_second) {
-  const double steps = timed_seconds * images_per_second / static_cast<double>(plan.graph.workload.batch);
+  const double steps = profiled_seconds * images_per_second / static_cast<double>(plan.graph.workload.batch);
   return round_up(static_cast<int64_t>(steps > 1 ? std::min(std::ceil(steps), 200.0) : 1),
                   std::ranges::max(plan.phases, {}, &Phase::every).every);
 }

@@ -4,8 +4,6 @@
 #include <charconv>
 #include <fstream>
 
-#include "train/run_folder.h"
-#include "lab/study_folder.h"
 #include "core/disk.h"
 #include "core/error.h"
 #include "core/text.h"
@@ -13,8 +11,10 @@
 #include "data/sample_file.h"
 #include "data/summary.h"
 #include "data/writers.h"
+#include "lab/study_folder.h"
 #include "report/html.h"
 #include "runtime/ranks.h"
+#include "train/run_folder.h"
 
 namespace dpdemo {
 namespace {
@@ -57,7 +57,8 @@ std::vector<PageImage> read_samples(const fs::path& folder) {
 
 // Every so many pixels of an image. Of one that is neither grey nor colour, the first channel.
 std::string thumbnail(const std::vector<uint8_t>& image, const ImageShape& shape) {
-  const auto stride = static_cast<int>(divide_up(std::max(shape.height, shape.width), largest_thumbnail_side));
+  const auto stride =
+      static_cast<int>(divide_up(std::max(shape.height, shape.width), largest_thumbnail_side));
   const ImageShape small{static_cast<int>(divide_up(shape.height, stride)),
                          static_cast<int>(divide_up(shape.width, stride)), shape.channels == 3 ? 3 : 1};
   std::vector<uint8_t> pixels;
@@ -161,7 +162,8 @@ RunRecord read_run_record(const Job& job) {
       record.ada = std::move(column);
       continue;
     }
-    column.name = column.name == "loss" ? job.plan.phases[0].name : column.name.substr(0, column.name.rfind('_'));
+    column.name =
+        column.name == "loss" ? job.plan.phases[0].name : column.name.substr(0, column.name.rfind('_'));
     record.losses.push_back(std::move(column));
   }
   return record;

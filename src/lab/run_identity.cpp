@@ -46,7 +46,8 @@ std::string agreed_lines(const Setup& setup, const Plan& plan) {
   }
 
   const Images& images = *setup.data->train;
-  lines += fmt::format("{} training images in {} classes, with the fingerprint {}\n", images.size(), setup.data->classes.size(), fingerprint(*setup.data));
+  lines += fmt::format("{} training images in {} classes, with the fingerprint {}\n", images.size(),
+                       setup.data->classes.size(), fingerprint(*setup.data));
   lines += fmt::format("{} test images\n", setup.data->test ? setup.data->test->size() : 0);
 
   lines += fmt::format("{} parameters\n", plan.graph.parameter_count());

@@ -58,8 +58,8 @@ bool profiles(const Setup& setup, const Job& job, const JobResult& run) {
          std::ranges::none_of(run.ranks, &RankResult::stopped);
 }
 
-std::string save_run_report(const Setup& setup, const Job& job, const JobResult& run, const TrainResult& result,
-                          const MemoryCurve& memory) {
+std::string save_run_report(const Setup& setup, const Job& job, const JobResult& run,
+                            const TrainResult& result, const MemoryCurve& memory) {
   const std::optional<StepTrace> trace = measured_trace(setup, job.plan, run);
   const bool wanted = setup.config.trace;
   const Document document = describe(result, read_run_record(job), memory, trace);
@@ -71,7 +71,8 @@ std::string save_run_report(const Setup& setup, const Job& job, const JobResult&
 
 }  // namespace
 
-TrainOutcome conclude_run(const Setup& setup, const Job& job, const JobResult& run, TrainResult result, std::FILE* out) {
+TrainOutcome conclude_run(const Setup& setup, const Job& job, const JobResult& run, TrainResult result,
+                          std::FILE* out) {
   if (!owns_run(job.plan)) {
     if (profiles(setup, job, run)) measure_profile(setup, run);
     return {};
@@ -97,7 +98,8 @@ TrainOutcome conclude_run(const Setup& setup, const Job& job, const JobResult& r
 
   if (world().spans_machines())
     result.advice.push_back(fmt::format("The run's folder is on {}.", world().machine_of(run.lead)));
-  if (const auto advice = slow_input_advice(job.data, largest_input_share(result), setup.hardware.backend == Backend::cuda)) {
+  if (const auto advice =
+          slow_input_advice(job.data, largest_input_share(result), setup.hardware.backend == Backend::cuda)) {
     result.advice.push_back(*advice);
   } else if (too_small_to_scale(setup, job.plan)) {
     result.advice.push_back(

@@ -12,14 +12,14 @@
 #include "lab/step_views.h"
 #include "lab/studies.h"
 #include "lab/timing.h"
-#include "report/progress.h"
 #include "report/document.h"
+#include "report/progress.h"
 
 namespace dpdemo {
 namespace {
 
 constexpr double repeat_seconds = 1.5;  // that are timed
-constexpr size_t most_timelines = 4;   // in the report of a comparison
+constexpr size_t most_timelines = 4;    // in the report of a comparison
 const std::vector<int> usual_counts{1, 2, 4, 8};
 
 // One number of devices, and what has been seen of it.

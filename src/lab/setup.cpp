@@ -31,7 +31,11 @@ struct Setup::Shared {
 Setup::Setup(const RunConfig& given, Purpose for_what) : Setup(given, for_what, std::make_shared<Shared>()) {}
 
 Setup::Setup(RunConfig given, Purpose for_what, std::shared_ptr<Shared> shared)
-    : config(std::move(given)), purpose(for_what), model(find_model(config.model)), recipe(recipe_of(config, model)), shared_(std::move(shared)) {
+    : config(std::move(given)),
+      purpose(for_what),
+      model(find_model(config.model)),
+      recipe(recipe_of(config, model)),
+      shared_(std::move(shared)) {
   if (config.steps && config.epochs) fail(Failure::input, "--epochs: steps is given too. Keep one of them.");
   const Layout layout = layout_of(config, model);
   divide_batch(layout);  // so that a bad batch is refused before any data is read
@@ -57,7 +61,8 @@ Setup::Setup(RunConfig given, Purpose for_what, std::shared_ptr<Shared> shared)
 Setup Setup::with(const RunConfig& changed) const { return {changed, purpose, shared_}; }
 
 int64_t Setup::steps() const {
-  return config.steps.value_or(divide_up(config.epochs.value_or(1) * data->train->size(), request.layout.batch));
+  return config.steps.value_or(
+      divide_up(config.epochs.value_or(1) * data->train->size(), request.layout.batch));
 }
 
 Job Setup::job(const Plan& plan) const {

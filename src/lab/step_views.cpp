@@ -31,8 +31,7 @@ class MicroBatchCounter {
   int64_t next(const Repeat& repeat, const Instruction& instruction) {
     Count& count = counts_.at(key(repeat, instruction));
     // Adding to a sum is the exception, as the first micro-batch need not. It goes with the operator before.
-    if (count.in_a_step % micro_batches_ == 0)
-      latest_ = count.seen++ / (count.in_a_step / micro_batches_);
+    if (count.in_a_step % micro_batches_ == 0) latest_ = count.seen++ / (count.in_a_step / micro_batches_);
     return latest_;
   }
 
@@ -77,8 +76,8 @@ void add_device(StepTrace& trace, const Setup& setup, const Plan& plan, const st
     const bool counted = in_a_pass && setup.request.layout.stages > 1;
     streams.at(static_cast<size_t>(instruction.stream))
         ->push_back({name_of(instruction), in_a_pass ? plan.graph.layers[instruction.layer] : "", activity,
-                     counted ? std::optional(counter.next(repeat, instruction)) : std::nullopt, span.start, span.end,
-                     live[span.repeat][span.instruction]});
+                     counted ? std::optional(counter.next(repeat, instruction)) : std::nullopt, span.start,
+                     span.end, live[span.repeat][span.instruction]});
   }
 }
 

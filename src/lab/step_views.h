@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lab/setup.h"
 #include "estimate/replay.h"
+#include "lab/setup.h"
 #include "report/figures.h"
 
 // From a plan's instructions, and their measured or estimated times, to what a report shows of a step.

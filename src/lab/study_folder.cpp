@@ -1,7 +1,7 @@
 #include "lab/study_folder.h"
 
-#include "train/run_folder.h"
 #include "core/error.h"
+#include "train/run_folder.h"
 
 namespace dpdemo {
 
@@ -21,8 +21,8 @@ fs::path new_study_folder(const std::string& out, const std::string& command) {
   fs::path folder = out;
   make_folder(folder);
   if (!fs::is_empty(folder)) {
-    fail(Failure::input, "--out: {} is not empty, and `dpdemo {}` overwrites nothing. Name a new folder.", out,
-         command);
+    fail(Failure::input, "--out: {} is not empty, and `dpdemo {}` overwrites nothing. Name a new folder.",
+         out, command);
   }
   return folder;
 }

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
+#include "core/error.h"
 #include "lab/estimating.h"
 #include "lab/sizing.h"
-#include "core/error.h"
 #include "links/world.h"
 #include "plan/search.h"
 #include "report/progress.h"
@@ -49,7 +49,8 @@ std::vector<double> speeds_alone(const Setup& setup) {
   const Layout& layout = setup.request.layout;
   const auto speed_of = [&](int rank) {
     const int64_t batch = divide_up(layout.batch, layout.devices());
-    if (!on_listed_cards(setup)) return run_alone(setup, rank, batch).value_or(SoloRun{}).result.images_per_second;
+    if (!on_listed_cards(setup))
+      return run_alone(setup, rank, batch).value_or(SoloRun{}).result.images_per_second;
     const std::optional<Setup> solo = alone(setup, rank, batch);
     return solo ? estimate(make_plan(solo->request), listed_system(*solo)).images_per_second : 0;
   };
@@ -131,7 +132,8 @@ Setup with_shares(const Setup& setup, std::FILE* out) {
     }
   }
 
-  if (on_listed_cards(setup) && !setup.hardware.shared && std::ranges::count(speeds, speeds[0]) < std::ssize(speeds)) {
+  if (on_listed_cards(setup) && !setup.hardware.shared &&
+      std::ranges::count(speeds, speeds[0]) < std::ssize(speeds)) {
     const std::vector<double> estimated = speeds_alone(setup);
     if (std::ranges::count(estimated, 0.0) == 0) speeds = estimated;
   }

@@ -50,7 +50,8 @@ std::vector<std::string> check_resumed_start(const Setup& setup, const Job& job)
 }
 
 TrainOutcome already_finished(const Job& job) {
-  return {std::nullopt, fmt::format("The run in {} is already finished, after {} steps. To train it further, give a "
+  return {std::nullopt,
+          fmt::format("The run in {} is already finished, after {} steps. To train it further, give a "
                       "greater length:\n  {}\n",
                       job.folder.string(), job.steps,
                       resume_command(job.folder, fmt::format("--steps {}", 2 * job.steps))),
@@ -72,10 +73,10 @@ JobResult run_to_the_end(const Job& job, const Overview& overview) {
     }
     const auto checkpoints = list_checkpoints(job.folder);
     if (checkpoints.empty()) throw;
-    const std::string flags = error.kind() == Failure::diverged ? fmt::format("--lr {:g}", job.rate / 10) : "";
+    const std::string flags =
+        error.kind() == Failure::diverged ? fmt::format("--lr {:g}", job.rate / 10) : "";
     fail(error.kind(), "{}\nThe checkpoint of step {} is saved. To go on from it{}:\n  {}", error.what(),
-         checkpoints.rbegin()->first, world().relaunch_hint(),
-         resume_command(job.folder, flags));
+         checkpoints.rbegin()->first, world().relaunch_hint(), resume_command(job.folder, flags));
   }
 }
 
@@ -93,7 +94,8 @@ TrainOutcome train(const RunConfig& config, std::FILE* out, const std::vector<st
   const int owner = lead_rank(plan);
   std::optional<RunFolder> folder;
   if (owns_run(plan)) {
-    job.folder = (resuming ? folder.emplace(config.resume) : folder.emplace(config.out, setup.model.name)).path();
+    job.folder =
+        (resuming ? folder.emplace(config.resume) : folder.emplace(config.out, setup.model.name)).path();
     if (resuming) job.checkpoint = checkpoint_to_resume(job, facts_of(setup));
   }
   job.folder = world().from(owner, job.folder.string());

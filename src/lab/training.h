@@ -14,8 +14,8 @@ struct TrainOutcome {
   std::string json;  // as in the run's summary.json
 };
 
-// Plans a run, trains it and fills its folder, showing its progress on `out`. With `config.resume`, it goes on
-// with the run in that folder. `notes` are shown before the first step.
+// Plans a run, trains it and fills its folder, showing its progress on `out`. With `config.resume`, it goes
+// on with the run in that folder. `notes` are shown before the first step.
 TrainOutcome train(const RunConfig& config, std::FILE* out, const std::vector<std::string>& notes = {});
 
 }  // namespace dpdemo

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "core/disk.h"
 #include "core/error.h"
 #include "core/random.h"
 #include "data/summary.h"
@@ -19,10 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* fingerprint_key = "data";
-
-std::string path_word(const fs::path& path) {
-  return shell_word((path.string().starts_with('-') ? "." / path : path).string());
-}
 
 // Empty if the checkpoint has just the tensors that the plan needs.
 std::string tensor_mismatch(const Checkpoint& checkpoint, const Plan& plan) {
@@ -43,7 +40,8 @@ std::string tensor_mismatch(const Checkpoint& checkpoint, const Plan& plan) {
              : fmt::format("these settings have no place for the run's '{}'", stored.begin()->first);
 }
 
-// The flags that start a new run like the one in the job's folder: from its weights, if the job can use those.
+// The flags that start a new run like the one in the job's folder: from its weights, if the job can use
+// those.
 std::string new_run_flags(const Job& job) {
   const std::string config = "--config " + path_word(job.folder / "config.toml");
   try {
@@ -88,10 +86,11 @@ std::string forbidden_change(const Checkpoint& checkpoint, const Job& job, const
 
 void require_suitable(const Checkpoint& checkpoint, const Job& job, const std::vector<Fact>& facts) {
   if (const std::string change = forbidden_change(checkpoint, job, facts); !change.empty()) {
-    fail(Failure::input,
-         "--resume: {} Resume without that change. Or, for a new run, write this in place of --resume and its "
-         "folder:\n  {}",
-         change, new_run_flags(job));
+    fail(
+        Failure::input,
+        "--resume: {} Resume without that change. Or, for a new run, write this in place of --resume and its "
+        "folder:\n  {}",
+        change, new_run_flags(job));
   }
   if (job.steps < checkpoint.step) {
     fail(Failure::input,
@@ -102,17 +101,6 @@ void require_suitable(const Checkpoint& checkpoint, const Job& job, const std::v
 }
 
 }  // namespace
-
-std::string shell_word(const std::string& text) {
-  const auto plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("/._-+,").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (std::ranges::all_of(text, plain)) return text;
-  std::string quoted = "'";
-  for (char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + "'";
-}
 
 std::string new_run_command(const fs::path& folder) {
   return fmt::format("{} --config {} --init {}", shell_word(program_invocation_name),
@@ -147,7 +135,8 @@ std::optional<Checkpoint> checkpoint_to_resume(const Job& job, const std::vector
   if (const std::optional<std::string> damage = find_damage(latest)) {
     const std::string way_out =
         all.size() == 1
-            ? fmt::format("There is no earlier one. To start a new run:\n  {} {}", shell_word(program_invocation_name), new_run_flags(job))
+            ? fmt::format("There is no earlier one. To start a new run:\n  {} {}",
+                          shell_word(program_invocation_name), new_run_flags(job))
             : fmt::format(
                   "To go back to the one of step {}, set this one aside and resume again:\n  mv {} {}",
                   std::next(all.rbegin())->first, path_word(latest), path_word(latest.string() + ".damaged"));

@@ -20,8 +20,8 @@ struct Fact {
 // The facts, and the fingerprint of the job's data.
 Identity identity_of(const Job& job, const std::vector<Fact>& facts);
 
-// Later releases read some data differently, and a run must go on with the classes and levels that it had. All
-// processes call this together.
+// Later releases read some data differently, and a run must go on with the classes and levels that it had.
+// All processes call this together.
 void read_data_as_before(DataRequest& request, const std::filesystem::path& folder);
 
 // The latest checkpoint in the job's folder, if the run has got that far. Fails with Failure::input, and
@@ -29,7 +29,6 @@ void read_data_as_before(DataRequest& request, const std::filesystem::path& fold
 std::optional<Checkpoint> checkpoint_to_resume(const Job& job, const std::vector<Fact>& facts);
 
 // Advice that a shell takes as it is.
-std::string shell_word(const std::string& text);
 std::string resume_command(const std::filesystem::path& folder, const std::string& flags = "");
 // Starts a new run from the folder's settings and weights.
 std::string new_run_command(const std::filesystem::path& folder);

@@ -5,10 +5,10 @@
 
 #include <cerrno>
 
-#include "train/resume.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "data/writers.h"
+#include "train/resume.h"
 
 namespace dpdemo {
 namespace {
@@ -49,7 +49,8 @@ uintmax_t metrics_bytes(const fs::path& path, int64_t step) {
 void require_no_run(const fs::path& folder) {
   for (const char* file : {"config.toml", "metrics.csv", "summary.json", weights_file, checkpoints_folder}) {
     if (!fs::exists(folder / file)) continue;
-    fail(Failure::input, "--out: {} already has a {}, and a run never overwrites another. Name a new folder{}",
+    fail(Failure::input,
+         "--out: {} already has a {}, and a run never overwrites another. Name a new folder{}",
          folder.string(), file,
          list_checkpoints(folder).empty() ? "." : ", or go on with that run:\n  " + resume_command(folder));
   }
@@ -149,8 +150,7 @@ void write_sample_grid(const fs::path& folder, int64_t step, const Picture& grid
 }
 
 void MetricsFile::append(const std::string& row) {
-  if (!(file_ << row << std::flush))
-    fail_to_write(path_, errno);
+  if (!(file_ << row << std::flush)) fail_to_write(path_, errno);
 }
 
 }  // namespace dpdemo

@@ -1,1 +1,1 @@
-dpdemo_test(claims USES dpdemo_claims dpdemo_test_support)
+dpdemo_test(claims USES dpdemo_lab dpdemo_test_support)

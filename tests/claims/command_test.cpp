@@ -3,9 +3,9 @@
 
 #include <cmath>
 
+#include "core/error.h"
 #include "lab/claims/claims.h"
 #include "lab/claims/lab.h"
-#include "core/error.h"
 #include "tests/support/program.h"
 
 namespace dpdemo::test {
@@ -123,7 +123,8 @@ TEST(SlowClaims, EveryCommandThatIsShownRuns) {
   const Outcome outcome = run_dpdemo(scratch, "claims --quick --backend cpu --json --out first");
   ASSERT_EQ(outcome.exit_code, 0) << outcome.err;
   const json answer = outcome.json();
-  for (const char* kept : {"shapes-fp32", "pretrained"}) std::filesystem::remove_all(scratch.path() / "first" / kept);
+  for (const char* kept : {"shapes-fp32", "pretrained"})
+    std::filesystem::remove_all(scratch.path() / "first" / kept);
   for (const json& claim : answer["claims"]) {
     for (const json& command : claim["commands"]) {
       const Outcome repeated = run_dpdemo(scratch, command.get<std::string>().substr(7), "env -C first");

@@ -189,15 +189,18 @@ TEST_F(Cli, ARunsFolderRepeatsItFromAnywhereAndIsNeverOverwritten) {
 TEST_F(Cli, ASavedConfigKeepsEveryKindOfValue) {
   const std::string flags =
       "--data data --cores 1,1 --memory 1.5GiB,2GB --link host --link-speed 3GB/s --shares 1,2.5 --batch 7 "
-      "--steps 1 --no-shuffle --sync-bn=false --optimizer adam --lr 1e-5 --freeze conv1,conv2 --precision auto "
+      "--steps 1 --no-shuffle --sync-bn=false --optimizer adam --lr 1e-5 --freeze conv1,conv2 --precision "
+      "auto "
       "--no-baseline --profile=false ";
   ASSERT_EQ(run(flags + "--out first").exit_code, 0);
   const std::string saved = read_file(scratch_.path() / "first/config.toml");
-  for (const char* line : {"cores = \"1,1\"", "memory = \"1536MiB,2GB\"", "link = \"host\"", "link-speed = \"3GB\"",
-                           "shares = \"1,2.5\"", "no-shuffle = true", "optimizer = \"adam\"", "lr = 1e-05",
-                           "freeze = \"conv1,conv2\"", "seed = 0", "weight-decay = 0"})
+  for (const char* line :
+       {"cores = \"1,1\"", "memory = \"1536MiB,2GB\"", "link = \"host\"", "link-speed = \"3GB\"",
+        "shares = \"1,2.5\"", "no-shuffle = true", "optimizer = \"adam\"", "lr = 1e-05",
+        "freeze = \"conv1,conv2\"", "seed = 0", "weight-decay = 0"})
     EXPECT_THAT(saved, HasSubstr(fmt::format("\n{}\n", line)));
-  for (const char* absent : {"sync-bn", "auto", "\nout", "profile", "epochs"}) EXPECT_THAT(saved, Not(HasSubstr(absent)));
+  for (const char* absent : {"sync-bn", "auto", "\nout", "profile", "epochs"})
+    EXPECT_THAT(saved, Not(HasSubstr(absent)));
   ASSERT_EQ(run("--config first/config.toml --out second").exit_code, 0);
   EXPECT_EQ(read_file(scratch_.path() / "second/config.toml"), saved);
 }
@@ -245,9 +248,10 @@ TEST_F(Cli, AResumeRefusesAChangeAndItsAdviceStartsANewRun) {
     std::string change, named;
     bool keeps_weights;
   };
-  for (const Case& one : std::vector<Case>{{"--data retouched", "differs from the run's in the content", true},
-                                           {"--batch 4", "the batch cannot change", true},
-                                           {"--resolution 12", "the image shape cannot change", false}}) {
+  for (const Case& one :
+       std::vector<Case>{{"--data retouched", "differs from the run's in the content", true},
+                         {"--batch 4", "the batch cannot change", true},
+                         {"--resolution 12", "the image shape cannot change", false}}) {
     const Outcome refused = run("--resume run --steps 2 " + one.change);
     EXPECT_EQ(refused.exit_code, 2) << one.change;
     EXPECT_THAT(refused.err, HasSubstr(one.named));

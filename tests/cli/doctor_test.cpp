@@ -5,8 +5,8 @@
 #include <cstdlib>
 
 #include "backends/cpu/cpu_backend.h"
-#include "lab/doctor.h"
 #include "core/error.h"
+#include "lab/doctor.h"
 #include "tests/support/program.h"
 
 namespace dpdemo::test {

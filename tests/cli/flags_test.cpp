@@ -1,5 +1,5 @@
-// Goes through every flag of every command. Each must change what the command does, or be noted as ignored, or
-// be refused by name. One that is noted must change nothing.
+// Goes through every flag of every command. Each must change what the command does, or be noted as ignored,
+// or be refused by name. One that is noted must change nothing.
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
@@ -23,35 +23,93 @@ const std::string pipeline = "--gpus 2 --mode model --micro-batch 1";
 const std::string styled = "--model stylegan2-f --width 0.016 --batch 2 --steps 1";
 
 // A value for each flag that differs from its default, and from those of the commands below.
-const std::map<std::string, Sample> samples{
-    {"gpus", {"3"}}, {"devices", {"1"}}, {"share-gpu", {"", two}}, {"backend", {"cuda"}}, {"cores", {"2"}},
-    {"memory", {"900MiB"}}, {"card", {"t4"}}, {"cards-file", {"cards.toml", "--card rtx3090"}},
-    {"link", {"nvlink", two}}, {"link-speed", {"9GB/s", two}}, {"workspace", {"9MiB"}}, {"deterministic", {}},
-    {"no-cuda-graph", {}}, {"timeout", {"99"}},
-    {"mode", {"sharded", two}}, {"batch", {"6"}}, {"micro-batch", {"1"}}, {"shares", {"1"}}, {"stages", {"2", two}},
-    {"schedule", {"naive", pipeline}}, {"split", {"fc2", pipeline}}, {"sync-bn", {"", two}}, {"recompute", {}},
-    {"model", {"other.toml"}}, {"data", {"more"}}, {"labels", {"labels.csv"}}, {"skip-bad", {"", "--data broken"}},
-    {"resolution", {"6"}}, {"channels", {"1"}}, {"steps", {"3"}}, {"epochs", {"2"}}, {"precision", {"fp16"}},
-    {"loss-scale", {"8", "--precision fp16"}}, {"optimizer", {"adam"}}, {"lr", {"0.2"}}, {"momentum", {"0.5"}},
-    {"weight-decay", {"0.1"}}, {"lr-schedule", {"constant"}}, {"seed", {"1"}}, {"no-shuffle", {}},
-    {"augment", {"flip"}}, {"normalize", {"imagenet"}}, {"init", {"run/model.safetensors"}}, {"freeze", {"backbone"}},
-    {"width", {"0.03", styled}}, {"r1-gamma", {"900", styled}}, {"average-images", {"4", styled}},
-    {"ada-images", {"9", styled}}, {"sample-every", {"0", styled}},
-    {"config", {"settings.toml"}}, {"out", {"out/other"}}, {"resume", {"run"}}, {"checkpoint-every", {"1"}},
-    {"checkpoint-minutes", {"9"}}, {"no-baseline", {"", two}}, {"json", {"=false"}}, {"profile", {}}, {"trace", {}},
-    {"save", {"out/constants.csv"}}, {"programs", {}}, {"compare", {"precision=fp32,fp16"}},
-    {"device-batch", {"3"}}, {"repeats", {"2"}}, {"cloud-rate", {"2"}}, {"cloud-card", {"t4", "--cloud-rate 2"}},
-    {"power-rate", {"1", "--cloud-rate 2"}}, {"no-verify", {}}, {"probe", {}}, {"may-change", {"lr"}},
-    {"goal-idle", {"50"}}, {"goal-speed", {"9"}}, {"quick", {}}, {"images", {"4"}}, {"judge", {"run"}},
-    {"calibrate", {"more", "--precision int8"}}, {"top", {"1"}}, {"features", {"out/a.npy"}},
-    {"logits", {"out/b.npy"}}, {"seeds", {"7"}}, {"truncation", {"0.5"}}};
+const std::map<std::string, Sample> samples{{"gpus", {"3"}},
+                                            {"devices", {"1"}},
+                                            {"share-gpu", {"", two}},
+                                            {"backend", {"cuda"}},
+                                            {"cores", {"2"}},
+                                            {"memory", {"900MiB"}},
+                                            {"card", {"t4"}},
+                                            {"cards-file", {"cards.toml", "--card rtx3090"}},
+                                            {"link", {"nvlink", two}},
+                                            {"link-speed", {"9GB/s", two}},
+                                            {"workspace", {"9MiB"}},
+                                            {"deterministic", {}},
+                                            {"no-cuda-graph", {}},
+                                            {"timeout", {"99"}},
+                                            {"mode", {"sharded", two}},
+                                            {"batch", {"6"}},
+                                            {"micro-batch", {"1"}},
+                                            {"shares", {"1"}},
+                                            {"stages", {"2", two}},
+                                            {"schedule", {"naive", pipeline}},
+                                            {"split", {"fc2", pipeline}},
+                                            {"sync-bn", {"", two}},
+                                            {"recompute", {}},
+                                            {"model", {"other.toml"}},
+                                            {"data", {"more"}},
+                                            {"labels", {"labels.csv"}},
+                                            {"skip-bad", {"", "--data broken"}},
+                                            {"resolution", {"6"}},
+                                            {"channels", {"1"}},
+                                            {"steps", {"3"}},
+                                            {"epochs", {"2"}},
+                                            {"precision", {"fp16"}},
+                                            {"loss-scale", {"8", "--precision fp16"}},
+                                            {"optimizer", {"adam"}},
+                                            {"lr", {"0.2"}},
+                                            {"momentum", {"0.5"}},
+                                            {"weight-decay", {"0.1"}},
+                                            {"lr-schedule", {"constant"}},
+                                            {"seed", {"1"}},
+                                            {"no-shuffle", {}},
+                                            {"augment", {"flip"}},
+                                            {"normalize", {"imagenet"}},
+                                            {"init", {"run/model.safetensors"}},
+                                            {"freeze", {"backbone"}},
+                                            {"width", {"0.03", styled}},
+                                            {"r1-gamma", {"900", styled}},
+                                            {"average-images", {"4", styled}},
+                                            {"ada-images", {"9", styled}},
+                                            {"sample-every", {"0", styled}},
+                                            {"config", {"settings.toml"}},
+                                            {"out", {"out/other"}},
+                                            {"resume", {"run"}},
+                                            {"checkpoint-every", {"1"}},
+                                            {"checkpoint-minutes", {"9"}},
+                                            {"no-baseline", {"", two}},
+                                            {"json", {"=false"}},
+                                            {"profile", {}},
+                                            {"trace", {}},
+                                            {"save", {"out/constants.csv"}},
+                                            {"programs", {}},
+                                            {"compare", {"precision=fp32,fp16"}},
+                                            {"device-batch", {"3"}},
+                                            {"repeats", {"2"}},
+                                            {"cloud-rate", {"2"}},
+                                            {"cloud-card", {"t4", "--cloud-rate 2"}},
+                                            {"power-rate", {"1", "--cloud-rate 2"}},
+                                            {"no-verify", {}},
+                                            {"probe", {}},
+                                            {"may-change", {"lr"}},
+                                            {"goal-idle", {"50"}},
+                                            {"goal-speed", {"9"}},
+                                            {"quick", {}},
+                                            {"images", {"4"}},
+                                            {"judge", {"run"}},
+                                            {"calibrate", {"more", "--precision int8"}},
+                                            {"top", {"1"}},
+                                            {"features", {"out/a.npy"}},
+                                            {"logits", {"out/b.npy"}},
+                                            {"seeds", {"7"}},
+                                            {"truncation", {"0.5"}}};
 
 struct Scene {
   std::string name;
   std::string command;
   std::string arguments;
-  // Flags that work here, but whose effect is on time alone, or on inputs that these are not. No output can show
-  // it, so they are only checked not to be noted as ignored.
+  // Flags that work here, but whose effect is on time alone, or on inputs that these are not. No output can
+  // show it, so they are only checked not to be noted as ignored.
   std::string unseen;
   bool emulated = false;
 };
@@ -61,7 +119,8 @@ void PrintTo(const Scene& scene, std::ostream* out) { *out << scene.name; }
 // What differs from one run to the next.
 void drop_measurements(nlohmann::json& value) {
   static const std::regex measured(
-      ".*(second|speedup$|efficiency|spread|peak|idle_share|split|advice|noisy|doubt|proof|free_bytes|repeats|"
+      ".*(second|speedup$|efficiency|spread|peak|idle_share|split|advice|noisy|doubt|proof|free_bytes|"
+      "repeats|"
       "losses|largest_loss|operators|instructions|bandwidth|convolution|cut_short|all_reduce|latency).*");
   if (!value.is_structured()) return;
   for (const auto& [key, item] : value.items()) {
@@ -79,7 +138,8 @@ class EveryFlag : public testing::TestWithParam<Scene> {
   };
 
   EveryFlag() {
-    const std::string layers = R"(layers = [{ type = "conv", out = 4 }, { type = "batch_norm" }, { type = "relu" },
+    const std::string layers =
+        R"(layers = [{ type = "conv", out = 4 }, { type = "batch_norm" }, { type = "relu" },
         { type = "conv", out = 4 }, { type = "batch_norm" }, { type = "relu" }, { type = "linear", out = 64 },
         { type = "relu" }, { type = "linear" }])";
     scratch_.write("net.toml", layers);
@@ -92,14 +152,16 @@ class EveryFlag : public testing::TestWithParam<Scene> {
     std::string labels = "file,class\n";
     for (int index = 0; index < 12; ++index) {
       const std::string name = fmt::format("{}/{}.png", index % 2, index);
-      for (const char* folder : {"pictures/", "broken/", "more/"}) write_noise(scratch_, folder + name, 8, index);
+      for (const char* folder : {"pictures/", "broken/", "more/"})
+        write_noise(scratch_, folder + name, 8, index);
       write_noise(scratch_, fmt::format("more/0/more-{}.png", index), 8, 20 + index);
       labels += fmt::format("{},{}\n", name, index % 3 == 0 ? 0 : 1);
     }
     scratch_.write("labels.csv", labels);
     scratch_.write("broken/0/empty.png", "");
     train(scratch_, "--backend cpu --cores 1 --model net.toml --data pictures --batch 4 --steps 1 --out run");
-    if (GetParam().arguments.starts_with("gan")) train(scratch_, "--backend cpu --cores 1 --data pictures --out gan " + styled);
+    if (GetParam().arguments.starts_with("gan"))
+      train(scratch_, "--backend cpu --cores 1 --data pictures --out gan " + styled);
   }
 
   const Behaviour& behaviour(const std::string& more) {
@@ -113,8 +175,9 @@ class EveryFlag : public testing::TestWithParam<Scene> {
     const std::filesystem::path out = scratch_.path() / "out";
     std::filesystem::remove_all(out);
     std::filesystem::create_directory(out);
-    const Outcome outcome = run_dpdemo(scratch_, fmt::format("{} {} --json {}", scene.command, scene.arguments, more),
-                                       scene.emulated ? emulated_cuda() + " DPDEMO_EMULATED_GPUS=rtx3090,t4" : "");
+    const Outcome outcome =
+        run_dpdemo(scratch_, fmt::format("{} {} --json {}", scene.command, scene.arguments, more),
+                   scene.emulated ? emulated_cuda() + " DPDEMO_EMULATED_GPUS=rtx3090,t4" : "");
     nlohmann::json answer = nlohmann::json::parse(outcome.out, nullptr, /*allow_exceptions=*/false);
     if (answer.is_object() && answer.value("basis", "measured") == "measured") drop_measurements(answer);
     if (answer.contains("proof")) answer["proof"] = answer["proof"].get<std::string>().substr(0, 8);
@@ -122,7 +185,8 @@ class EveryFlag : public testing::TestWithParam<Scene> {
     for (const auto& entry : std::filesystem::recursive_directory_iterator(out)) {
       const std::filesystem::path& path = entry.path();
       const bool numbers = path.filename() == "model.safetensors" || path.extension() == ".png";
-      files.insert(fmt::format("{} {}", path.string(), numbers ? std::hash<std::string>()(read_file(path)) : 0));
+      files.insert(
+          fmt::format("{} {}", path.string(), numbers ? std::hash<std::string>()(read_file(path)) : 0));
     }
     const bool listing = outcome.err.find("time(s)\n") != std::string::npos;  // which is not in the JSON
     return {outcome.exit_code, outcome.err,
@@ -131,14 +195,16 @@ class EveryFlag : public testing::TestWithParam<Scene> {
 
   void check(const std::string& flag, const std::string& context) {
     const std::string& value = samples.at(flag).value;
-    const std::string more = fmt::format("{} --{}{}{}", context, flag, value.starts_with('=') ? "" : " ", value);
+    const std::string more =
+        fmt::format("{} --{}{}{}", context, flag, value.starts_with('=') ? "" : " ", value);
     const Behaviour& before = behaviour(context);
     const Behaviour& after = behaviour(more);
     const std::regex note(fmt::format("--{}(?![a-z-])[^\n:]* ignored", flag));
     if (std::regex_search(after.messages, note) && !std::regex_search(before.messages, note)) {
       EXPECT_EQ(after.result, before.result) << more << " is noted as ignored, but is not";
     } else if (after.exit_code == 2 && before.exit_code != 2) {
-      EXPECT_THAT(after.messages, testing::HasSubstr("--" + flag)) << more << " is refused without being named";
+      EXPECT_THAT(after.messages, testing::HasSubstr("--" + flag))
+          << more << " is refused without being named";
     } else if (std::ranges::count(split(GetParam().unseen, ' '), flag) == 0) {
       EXPECT_TRUE(after.result != before.result) << more << " is ignored in silence";
     }
@@ -184,7 +250,8 @@ INSTANTIATE_TEST_SUITE_P(
         Scene{"plan_for_a_card", "plan", work + on_card, "skip-bad"},
         Scene{"oom_for_a_card", "oom", work + on_card + "--memory 20MiB --out out", "skip-bad"},
         Scene{"scale_for_a_card", "scale", work + on_card + "--gpus 2 --out out", "skip-bad"},
-        Scene{"sweep", "sweep", work + on_cpu + "--compare weight-decay=0 --out out", "timeout skip-bad" + saving},
+        Scene{"sweep", "sweep", work + on_cpu + "--compare weight-decay=0 --out out",
+              "timeout skip-bad" + saving},
         Scene{"cards", "cards", work + on_card + "--out out", "skip-bad"},
         Scene{"exercise", "exercise", work + on_card + "--config task.toml", "skip-bad"},
         Scene{"eval", "eval", "run --precision fp32 " + on_cpu, "timeout skip-bad"},
@@ -197,9 +264,11 @@ INSTANTIATE_TEST_SUITE_P(
 
 INSTANTIATE_TEST_SUITE_P(
     Commands, SlowEveryFlag,
-    testing::Values(Scene{"oom", "oom", work + "--backend cpu --cores 1 --workspace 8MiB --memory 9MiB --out out", "timeout skip-bad"},
-                    Scene{"eval_of_a_gan", "eval", "gan --judge run --precision fp32 " + on_cpu, "timeout skip-bad"},
-                    Scene{"calibrate", "calibrate", ""}));
+    testing::Values(
+        Scene{"oom", "oom", work + "--backend cpu --cores 1 --workspace 8MiB --memory 9MiB --out out",
+              "timeout skip-bad"},
+        Scene{"eval_of_a_gan", "eval", "gan --judge run --precision fp32 " + on_cpu, "timeout skip-bad"},
+        Scene{"calibrate", "calibrate", ""}));
 
 }  // namespace
 }  // namespace dpdemo::test

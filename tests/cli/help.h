@@ -14,7 +14,8 @@ namespace dpdemo::test {
 inline std::vector<std::string> matches_in(const std::string& text, const std::string& pattern) {
   const std::regex expression(pattern);
   std::vector<std::string> found;
-  for (std::sregex_iterator match(text.begin(), text.end(), expression); match != std::sregex_iterator(); ++match)
+  for (std::sregex_iterator match(text.begin(), text.end(), expression); match != std::sregex_iterator();
+       ++match)
     found.push_back((*match)[1]);
   return found;
 }
@@ -29,7 +30,8 @@ inline std::set<std::string> flags_in(const std::string& text) {
 inline void write_noise(const Scratch& scratch, const std::string& name, int side, uint64_t seed) {
   const ImageShape shape{side, side, 3};
   std::vector<uint8_t> pixels(shape.bytes());
-  for (size_t index = 0; index < pixels.size(); ++index) pixels[index] = static_cast<uint8_t>(random_bits(seed, index));
+  for (size_t index = 0; index < pixels.size(); ++index)
+    pixels[index] = static_cast<uint8_t>(random_bits(seed, index));
   std::filesystem::create_directories((scratch.path() / name).parent_path());
   write_png(scratch.path() / name, shape, pixels);
 }

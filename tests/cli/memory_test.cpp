@@ -112,7 +112,8 @@ TEST_F(Memory, RanksThatShareAListedCardDivideItAndGetNoSpeedup) {
   const nlohmann::json apart = json(plan);
   const int64_t whole = apart["devices"][0]["capacity_bytes"];
   EXPECT_TRUE(apart["images_per_second"].is_number());
-  for (const auto& [flags, ranks] : {std::pair("--share-gpu", 4), std::pair("--share-gpu --devices 0,1", 2)}) {
+  for (const auto& [flags, ranks] :
+       {std::pair("--share-gpu", 4), std::pair("--share-gpu --devices 0,1", 2)}) {
     const nlohmann::json shared = json(plan + flags);
     EXPECT_LT(shared["devices"][3]["capacity_bytes"], whole / ranks);
     EXPECT_GT(shared["devices"][3]["capacity_bytes"], whole / (ranks + 1));
@@ -127,7 +128,8 @@ TEST_F(Memory, ACapWithNoCardSaysThatItPlansACpu) {
   const bool on_cpu = json(plan)["backend"] == "cpu";
   EXPECT_EQ(run(plan).out.find(note) != std::string::npos, on_cpu);
   const Outcome followed = run(plan + "--card rtx3090");
-  EXPECT_THAT(followed.out, AllOf(HasSubstr("RTX 3090"), HasSubstr("8.0 GiB"), testing::Not(HasSubstr(note))));
+  EXPECT_THAT(followed.out,
+              AllOf(HasSubstr("RTX 3090"), HasSubstr("8.0 GiB"), testing::Not(HasSubstr(note))));
 }
 
 TEST_F(Memory, TheShippedConfigNeedsModelMode) {

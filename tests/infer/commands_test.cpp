@@ -98,7 +98,8 @@ TEST_F(Inference, EvalTakesATableOfLabels) {
   write_picture("flat/b.png", 192);
   write_picture("flat/c.png", 192);
   scratch_.write("classes.csv", "file,class\na.png,dark\nb.png,light\nc.png,dark\n");
-  EXPECT_EQ(answer("eval run --data flat --labels classes.csv")["confusion"], json({{1, 0, 1}, {0, 0, 0}, {0, 0, 1}}));
+  EXPECT_EQ(answer("eval run --data flat --labels classes.csv")["confusion"],
+            json({{1, 0, 1}, {0, 0, 0}, {0, 0, 1}}));
   // Numbers are the model's own, even where one of its classes is missing.
   scratch_.write("numbers.csv", "file,class\na.png,0\nb.png,2\nc.png,2\n");
   EXPECT_EQ(answer("eval run --data flat --labels numbers.csv")["accuracy"], 1);

@@ -6,8 +6,8 @@
 #include <array>
 #include <cmath>
 
-#include "lab/claims/definitions.h"
 #include "core/error.h"
+#include "lab/claims/definitions.h"
 
 namespace dpdemo::claims {
 namespace {

@@ -20,8 +20,13 @@ inline RunConfig on_usual_card(std::optional<int64_t> batch = {}, const std::str
 
 // StyleGAN2 config-f with the settings that NVlabs published.
 inline RunConfig published_stylegan2(const std::string& card) {
-  return {.cards = {card}, .batch = 32, .micro_batch = 4, .model = "stylegan2-f", .data = "synthetic",
-          .resolution = 1024, .precision = Precision::fp32};
+  return {.cards = {card},
+          .batch = 32,
+          .micro_batch = 4,
+          .model = "stylegan2-f",
+          .data = "synthetic",
+          .resolution = 1024,
+          .precision = Precision::fp32};
 }
 
 // A copy with one field changed, as in with(config, &RunConfig::steps, 2).

@@ -4,9 +4,9 @@
 
 #include <array>
 
+#include "core/disk.h"
 #include "lab/claims/definitions.h"
 #include "lab/claims/materials.h"
-#include "core/disk.h"
 
 namespace dpdemo::claims {
 namespace {
@@ -16,7 +16,8 @@ namespace {
 void slow_a_cards_memory(Lab& lab) {
   const std::vector<double> shares{0.125, 0.25, 0.5, 1};
   const std::vector<std::string> cards = write_slower_cards(lab.folder() / "cards.toml", "rtx3090", shares);
-  Comparison slower({.gpus = 1, .cards_file = "cards.toml", .batch = 128, .model = "resnet50", .data = "synthetic"});
+  Comparison slower(
+      {.gpus = 1, .cards_file = "cards.toml", .batch = 128, .model = "resnet50", .data = "synthetic"});
   slower.vary("card", cards, [](RunConfig& config, const std::string& card) { config.cards = {card}; });
   const std::vector<Reply> rows = lab.run(scaling(slower)).list("/rows");
   Trend trend{"resnet50 on an RTX 3090 with slower memory",
@@ -76,13 +77,19 @@ struct Work {
 void record_lead(Lab& lab, const Work& work) {
   const Devices& best = lab.equipment().best;
   const auto time = [&](Backend backend, int steps) {
-    return lab.race({training({.backend = backend, .batch = 16, .model = work.model, .data = "synthetic",
-                               .resolution = work.side, .steps = lab.quick() ? steps : 3 * steps, .lr = 0})})[0];
+    return lab.race({training({.backend = backend,
+                               .batch = 16,
+                               .model = work.model,
+                               .data = "synthetic",
+                               .resolution = work.side,
+                               .steps = lab.quick() ? steps : 3 * steps,
+                               .lr = 0})})[0];
   };
   const std::string key = work.key;
   const Reply cpu = time(Backend::cpu, work.cpu_steps);
-  const Reply gpu = best.gpu ? time(Backend::cuda, work.gpu_steps)
-                             : lab.run(planning(with(on_usual_card(16, work.model), &RunConfig::resolution, work.side)));
+  const Reply gpu =
+      best.gpu ? time(Backend::cuda, work.gpu_steps)
+               : lab.run(planning(with(on_usual_card(16, work.model), &RunConfig::resolution, work.side)));
   const Basis basis = best.gpu ? Basis::measured : Basis::estimated;
   lab.record_speed(key + "_cpu",
                    fmt::format("{} at {} pixels, on {}", work.model, work.side, cpu.text("/devices/0/name")),
@@ -97,10 +104,16 @@ void race_a_cpu(Lab& lab) {
   for (const Work& work : works) record_lead(lab, work);
 
   const Temporary weights(lab.folder() / "resnet18");  // large, and of no further use
-  const RunConfig trained{.backend = Backend::cpu, .batch = 1, .model = "resnet18", .data = "synthetic", .steps = 1,
-                          .freeze = {"backbone"}, .out = "resnet18"};
+  const RunConfig trained{.backend = Backend::cpu,
+                          .batch = 1,
+                          .model = "resnet18",
+                          .data = "synthetic",
+                          .steps = 1,
+                          .freeze = {"backbone"},
+                          .out = "resnet18"};
   lab.run(training(trained));
-  const Experiment eval = evaluation({{trained.out, trained}, {.backend = Backend::cpu, .batch = 1}}, lab.quick() ? 10 : 50);
+  const Experiment eval =
+      evaluation({{trained.out, trained}, {.backend = Backend::cpu, .batch = 1}}, lab.quick() ? 10 : 50);
   lab.record_speed("cpu_inference", "resnet18 at 224 pixels on the CPU, one image at a time", Basis::measured,
                    lab.race({eval})[0]);
 }

@@ -87,7 +87,8 @@ Experiment scaling(const Comparison& comparison) {
 }
 
 Experiment ceiling_search(const Comparison& comparison, Proof proof) {
-  return {"oom " + flags_text({}, comparison.base) + comparison.shown + (proof == Proof::none ? " --no-verify" : ""),
+  return {"oom " + flags_text({}, comparison.base) + comparison.shown +
+              (proof == Proof::none ? " --no-verify" : ""),
           [=](std::FILE* log) {
             const std::vector<Ceiling> rows = find_ceilings(into_scratch(comparison), proof, log).rows;
             print(log, to_text(describe(rows)));
@@ -97,7 +98,8 @@ Experiment ceiling_search(const Comparison& comparison, Proof proof) {
 
 Experiment evaluation(const InferenceRequest& request, std::optional<int64_t> images) {
   return {fmt::format("eval {} {}{}{}", request.run.folder.string(), flags_text({}, request.config),
-                      request.int8 ? " --precision int8" : "", images ? fmt::format(" --images {}", *images) : ""),
+                      request.int8 ? " --precision int8" : "",
+                      images ? fmt::format(" --images {}", *images) : ""),
           [=](std::FILE* log) {
             const auto result = std::get<AccuracyResult>(evaluate_run(request, images, {}, log));
             print(log, to_text(describe(result)));

@@ -21,7 +21,8 @@ constexpr int race_warm_up_steps = 3;
 
 RunConfig Devices::run(const std::string& network, const std::string& data,
                        std::optional<int64_t> images) const {
-  RunConfig config{.backend = gpu ? Backend::cuda : Backend::cpu, .batch = images, .model = network, .data = data};
+  RunConfig config{
+      .backend = gpu ? Backend::cuda : Backend::cpu, .batch = images, .model = network, .data = data};
   if (!gpu) config.cores = {1};
   return config;
 }

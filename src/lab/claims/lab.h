@@ -22,7 +22,8 @@ struct Devices {
   int batch() const { return gpu && capacity_bytes < 6 * GiB ? 16 : 64; }
   // A run on one of them. By default it is of that network, on noise.
   RunConfig run(std::optional<int64_t> images = {}) const { return run(model(), "synthetic", images); }
-  RunConfig run(const std::string& network, const std::string& data, std::optional<int64_t> images = {}) const;
+  RunConfig run(const std::string& network, const std::string& data,
+                std::optional<int64_t> images = {}) const;
 };
 
 // What the experiments can measure on. Emulated GPUs are not among it.
@@ -48,7 +49,8 @@ class Lab {
   Reply run(const Experiment& experiment);
   // 0, or 3 if it ran out of memory. Any other failure is thrown.
   int exit_code_of(const Experiment& experiment);
-  // Runs the experiments in turns, and gives each one's fastest run, since other programs can only slow one down.
+  // Runs the experiments in turns, and gives each one's fastest run, since other programs can only slow one
+  // down.
   std::vector<Reply> race(const std::vector<Experiment>& experiments);
   // The same for trainings, with a length that suits their back end.
   std::vector<Reply> race_trainings(std::vector<RunConfig> configs);

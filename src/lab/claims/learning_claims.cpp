@@ -18,7 +18,8 @@ RunConfig learning(const Lab& lab, const std::string& data, int steps) {
   return config;
 }
 
-double record_accuracy(Lab& lab, const std::string& key, const std::string& label, const Experiment& experiment) {
+double record_accuracy(Lab& lab, const std::string& key, const std::string& label,
+                       const Experiment& experiment) {
   return lab.record(key, label, Unit::share, Basis::measured, lab.run(experiment).number("/accuracy"));
 }
 
@@ -39,11 +40,13 @@ void time_half_precision(Lab& lab) {
   const Equipment& equipment = lab.equipment();
   const Devices& device = equipment.best;
   const RunConfig config = device.run(device.batch());
-  const std::vector<Reply> runs = lab.race_trainings({with(config, &RunConfig::precision, Precision::fp32),
-                                                      with(config, &RunConfig::precision, equipment.half_precision)});
+  const std::vector<Reply> runs =
+      lab.race_trainings({with(config, &RunConfig::precision, Precision::fp32),
+                          with(config, &RunConfig::precision, equipment.half_precision)});
   lab.record_speed("fp32_speed_here", fmt::format("{} on {}, in fp32", device.model(), device.name),
                    Basis::measured, runs[0]);
-  lab.record_speed("half_speed_here", fmt::format("in {}", name_of(equipment.half_precision)), Basis::measured, runs[1]);
+  lab.record_speed("half_speed_here", fmt::format("in {}", name_of(equipment.half_precision)),
+                   Basis::measured, runs[1]);
   if (!equipment.native_half)
     lab.note("This device has no fast 16-bit arithmetic: it stores 16 bits, and computes in fp32.");
 }
@@ -69,8 +72,9 @@ void learn_new_figures(Lab& lab) {
   write_shapes_task(lab.folder() / "six-figures", {"disc", "frame", "diamond", "triangle", "plus", "rows"},
                     1000, 20);
   write_shapes_task(lab.folder() / "four-others", {"ring", "square", "cross", "columns"}, 250, 200);
-  record_accuracy(lab, "pretraining", "cnn on six of the shapes",
-                  training(with(learning(lab, "six-figures", lab.quick() ? 150 : 400), &RunConfig::out, "pretrained")));
+  record_accuracy(
+      lab, "pretraining", "cnn on six of the shapes",
+      training(with(learning(lab, "six-figures", lab.quick() ? 150 : 400), &RunConfig::out, "pretrained")));
 
   // Fewer steps would be unfair to the fresh network, whose batch norms have yet to find their statistics.
   constexpr int few = 20;

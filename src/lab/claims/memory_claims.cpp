@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lab/claims/definitions.h"
-#include "lab/claims/materials.h"
 #include "core/error.h"
 #include "core/units.h"
+#include "lab/claims/definitions.h"
+#include "lab/claims/materials.h"
 
 namespace dpdemo::claims {
 namespace {
@@ -36,7 +36,9 @@ void record_peak(Lab& lab, const std::string& key, const std::string& label, con
   lab.record(key, label, Unit::bytes, Basis::measured, run.of_fullest_device("/measured_peak_bytes"));
 }
 
-RunConfig huge_network(const Lab& lab) { return on_usual_card({}, write_wide_network(lab.folder(), huge_width)); }
+RunConfig huge_network(const Lab& lab) {
+  return on_usual_card({}, write_wide_network(lab.folder(), huge_width));
+}
 
 // ---- b ----
 
@@ -52,7 +54,8 @@ void add_cards_in_data_mode(Lab& lab) {
               lab.run(planning(in_mode(huge, Mode::data, 8))));
 
   const Devices& devices = lab.equipment().several;
-  const RunConfig narrower = with(devices.run(wide_network_for(devices, lab), "synthetic"), &RunConfig::steps, 2);
+  const RunConfig narrower =
+      with(devices.run(wide_network_for(devices, lab), "synthetic"), &RunConfig::steps, 2);
   record_peak(lab, "peak_on_1", "a narrower one on 1 x " + devices.name, lab.run(training(narrower)));
   record_peak(lab, "peak_on_2", "on each of two, with the same batch",
               lab.run(training(in_mode(narrower, Mode::data, 2))));
@@ -74,7 +77,9 @@ void approach_the_ceiling(Lab& lab) {
   // A cap keeps the runs short. It also keeps the ceiling still, where the free memory would move it.
   const int64_t wanted = (device.gpu ? 3 * GiB : 56 * MiB) * (lab.quick() ? 1 : 3);
   const int64_t cap = std::min(wanted, device.capacity_bytes * 9 / 10) / MiB;
-  const auto capped = [&](std::optional<int64_t> batch) { return with(device.run(batch), &RunConfig::memory, {cap * MiB}); };
+  const auto capped = [&](std::optional<int64_t> batch) {
+    return with(device.run(batch), &RunConfig::memory, {cap * MiB});
+  };
   const Reply ceiling = lab.run(ceiling_search(Comparison(capped({})), Proof::none));
   const auto largest = static_cast<int>(
       lab.record("largest_batch", fmt::format("of {} in {}MiB, on {}", device.model(), cap, device.name),
@@ -101,7 +106,9 @@ void shrink_the_work(Lab& lab) {
   record_need(lab, "smaller_images", "at 112 pixels", plan("resnet50", 128, 112));
 
   const Devices& device = lab.equipment().best;
-  const auto step = [&](int batch) { return lab.run(training(with(device.run(batch), &RunConfig::steps, 1))); };
+  const auto step = [&](int batch) {
+    return lab.run(training(with(device.run(batch), &RunConfig::steps, 1)));
+  };
   record_peak(lab, "peak",
               fmt::format("{} with {} images, on {}", device.model(), device.batch(), device.name),
               step(device.batch()));

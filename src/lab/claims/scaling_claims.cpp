@@ -73,7 +73,9 @@ std::vector<Kept> estimate_links(Lab& lab, const Subject& workload, const std::v
   for (const double batch : batches) totals.push_back(static_cast<int64_t>(2 * batch));
   Comparison comparison(pair);
   comparison.vary("batch", totals, [](RunConfig& config, int64_t batch) { config.batch = batch; });
-  comparison.vary("link", links, [](RunConfig& config, const std::string& link) { config.link = parse_wiring(link).value(); });
+  comparison.vary("link", links, [](RunConfig& config, const std::string& link) {
+    config.link = parse_wiring(link).value();
+  });
   const Reply study = lab.run(scaling(comparison));
   std::vector<double> speeds;
   for (const Reply& row : study.list("/rows")) {
@@ -186,7 +188,11 @@ void record_unlike_pair(Lab& lab, const std::string& suffix, const std::string& 
 }
 
 void pair_unlike_devices(Lab& lab) {
-  const RunConfig slow{.cards = {"gtx1080ti"}, .batch = 128, .model = "resnet50", .data = "synthetic", .precision = Precision::fp16};
+  const RunConfig slow{.cards = {"gtx1080ti"},
+                       .batch = 128,
+                       .model = "resnet50",
+                       .data = "synthetic",
+                       .precision = Precision::fp16};
   RunConfig pair = with(slow, &RunConfig::cards, {"rtx3090", "gtx1080ti"});
   pair.batch = 256;
   record_unlike_pair(lab, "", "resnet50 on a GTX 1080 Ti", "an RTX 3090", Basis::estimated,

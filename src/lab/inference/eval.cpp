@@ -26,7 +26,8 @@ Dataset open_data(InferenceSetup& setup) {
   return data;
 }
 
-// Earlier versions stored U+FFFD for each byte of a name that was not UTF-8, so unlike names could become alike.
+// Earlier versions stored U+FFFD for each byte of a name that was not UTF-8, so unlike names could become
+// alike.
 bool is_damaged(const std::string& name) { return name.find("\uFFFD") != std::string::npos; }
 
 // Whether the model's names are the data's, in the same order, but for those that were damaged.
@@ -57,8 +58,9 @@ std::vector<int> match_classes(const Dataset& data, const std::vector<std::strin
   if (by_name.size() == data.classes.size()) return by_name;
 
   const std::vector<std::string> numbers = numbered_classes(static_cast<int>(known.size()));
-  const bool named = std::ranges::none_of(
-      known, [](const std::string& name) { return name.find_first_not_of("0123456789") == std::string::npos; });
+  const bool named = std::ranges::none_of(known, [](const std::string& name) {
+    return name.find_first_not_of("0123456789") == std::string::npos;
+  });
   if (std::vector<int> by_number = look_up(numbers);
       by_number.size() == data.classes.size() && (named || by_number.size() == known.size())) {
     notes.emplace_back("The data's classes have no names, so they are matched by their order.");
@@ -71,13 +73,15 @@ std::vector<int> match_classes(const Dataset& data, const std::vector<std::strin
 
   if (std::ranges::any_of(known, is_damaged)) {
     fail(Failure::input,
-         "the model's class names were not UTF-8, and were damaged when it was saved, so those of {} cannot be "
+         "the model's class names were not UTF-8, and were damaged when it was saved, so those of {} cannot "
+         "be "
          "matched to them. Name its classes by the model's numbers, from 0 to {}, or train the model again.",
          data.name, known.size() - 1);
   }
   const std::span first_few(known.data(), std::min<size_t>(known.size(), 12));
   fail(Failure::input,
-       "{} has a class '{}', which the model does not know. Rename it or take it out. The model's {} are: {}{}",
+       "{} has a class '{}', which the model does not know. Rename it or take it out. The model's {} are: "
+       "{}{}",
        data.name, data.classes[by_name.size()], known.size(), fmt::join(first_few, ", "),
        first_few.size() < known.size() ? ", ..." : "");
 }
@@ -91,8 +95,7 @@ AccuracyResult measure_accuracy(InferenceSetup& setup, std::optional<int64_t> li
     setup.overview.notes.emplace_back(
         "The data has no test part, so these are the images that the model was trained on.");
   const Images& images = data.test ? *data.test : *data.train;
-  const int64_t count =
-      std::min(images.size(), limit.value_or(INT64_MAX));
+  const int64_t count = std::min(images.size(), limit.value_or(INT64_MAX));
   std::vector<int64_t> indexes = random_indexes(images.size(), count);
   std::ranges::sort(indexes);
 
@@ -141,11 +144,13 @@ DistanceResult measure_distance(InferenceSetup& setup, const SavedRun& judge_run
                     data.shape, setup.target};
   if (judge.feature_count() > most_judged_features) {
     fail(Failure::input,
-         "--judge: its last layer reads {} features, and {} are the most. Use a judge such as cnn or resnet18.",
+         "--judge: its last layer reads {} features, and {} are the most. Use a judge such as cnn or "
+         "resnet18.",
          judge.feature_count(), most_judged_features);
   }
   std::vector<std::string>& notes = setup.overview.notes;
-  if (!setup.request.config.labels.empty()) notes.emplace_back("--labels is ignored: a GAN's distance uses no classes.");
+  if (!setup.request.config.labels.empty())
+    notes.emplace_back("--labels is ignored: a GAN's distance uses no classes.");
   if (count < wanted)
     notes.push_back(fmt::format("The data has too few images for two sets of {}.", format_count(wanted)));
   if (count <= judge.feature_count())
@@ -163,24 +168,25 @@ DistanceResult measure_distance(InferenceSetup& setup, const SavedRun& judge_run
   const Impression other_real = judge.of_real(*data.train, std::span(indexes).last(count));
 
   return {.overview = setup.overview,
-                              .data = data.name,
-                              .judge = judge_run.folder.string(),
-                              .features = judge.feature_count(),
-                              .evaluated = count,
-                              .truncation = setup.truncation,
-                              .trained = frechet_distance(real.features, generated.features),
-                              .untrained = frechet_distance(real.features, untrained.features),
-                              .floor = frechet_distance(real.features, other_real.features),
-                              .classes = judge_run.card.classes,
-                              .generated_counts = generated.class_counts,
-                              .real_counts = real.class_counts};
+          .data = data.name,
+          .judge = judge_run.folder.string(),
+          .features = judge.feature_count(),
+          .evaluated = count,
+          .truncation = setup.truncation,
+          .trained = frechet_distance(real.features, generated.features),
+          .untrained = frechet_distance(real.features, untrained.features),
+          .floor = frechet_distance(real.features, other_real.features),
+          .classes = judge_run.card.classes,
+          .generated_counts = generated.class_counts,
+          .real_counts = real.class_counts};
 }
 
 }  // namespace
 
 std::variant<AccuracyResult, DistanceResult> evaluate_run(const InferenceRequest& request,
                                                           std::optional<int64_t> images,
-                                                          const std::optional<TrainedRun>& judge, std::FILE* out) {
+                                                          const std::optional<TrainedRun>& judge,
+                                                          std::FILE* out) {
   InferenceSetup setup(request);
   if (!setup.run.draws_pictures()) {
     setup.refuse(judge.has_value(), "--judge", "GANs");

@@ -30,7 +30,8 @@ GenerateResult generate(const InferenceRequest& request, const std::vector<uint6
   const int64_t count = std::ssize(seeds);
   const Network generator = stored_network(setup.generator_graph(count), setup.run.weights());
 
-  const fs::path folder = request.config.out.empty() ? setup.run.folder / "generated" : fs::path(request.config.out);
+  const fs::path folder =
+      request.config.out.empty() ? setup.run.folder / "generated" : fs::path(request.config.out);
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) fail_to_write(folder, error.value());

@@ -27,7 +27,8 @@ Dataset open_calibration_data(const InferenceSetup& setup) {
     if (!named.empty()) throw Error(error.kind(), why);
     fail(error.kind(),
          "int8 needs some typical inputs once, and the run's own data cannot be read. Name a folder of them "
-         "with --calibrate.\n  {}", why);
+         "with --calibrate.\n  {}",
+         why);
   }
 }
 
@@ -56,7 +57,8 @@ std::vector<Range> int8_ranges(InferenceSetup& setup, const Graph& graph) {
   const std::filesystem::path path = setup.run.folder / "int8.json";
   std::vector<std::string>& notes = setup.overview.notes;
   std::optional<Calibration> calibration;
-  if (setup.request.calibration_data.empty()) calibration = read_calibration(path, setup.run.weights(), graph);
+  if (setup.request.calibration_data.empty())
+    calibration = read_calibration(path, setup.run.weights(), graph);
   if (!calibration) {
     calibration = calibrate(setup);
     try {
@@ -79,12 +81,14 @@ Hardware choose_device(const InferenceRequest& request, const SavedRun& run) {
   refuse_list(config.memory.size(), "--memory");
   if (request.int8 && (config.backend ? config.backend == Backend::cuda : nvidia_card_present())) {
     fail(Failure::input,
-         "--precision: int8 runs only on the CPU back end, not on CUDA. Add --backend cpu, or use fp16 or bf16 "
+         "--precision: int8 runs only on the CPU back end, not on CUDA. Add --backend cpu, or use fp16 or "
+         "bf16 "
          "on the GPU.");
   }
   if (request.int8) config.precision = Precision::fp32;
   // The launcher holds all weights in fp32, and folds them there.
-  return choose_hardware(config, Purpose::run, static_cast<int64_t>(std::filesystem::file_size(run.weights())));
+  return choose_hardware(config, Purpose::run,
+                         static_cast<int64_t>(std::filesystem::file_size(run.weights())));
 }
 
 }  // namespace
@@ -104,8 +108,7 @@ InferenceSetup::InferenceSetup(const InferenceRequest& given)
     fail(Failure::input, "--calibrate: this is for int8. Add --precision int8.");
 
   hardware = choose_device(request, run);
-  target = {.options = hardware.devices[0].options,
-            .batch = request.config.batch.value_or(0)};
+  target = {.options = hardware.devices[0].options, .batch = request.config.batch.value_or(0)};
   suit_to_hardware(target.limits, request.config, hardware);
   overview = {.folder = run.folder.string(),
               .model = run.model.name,

@@ -69,9 +69,8 @@ PredictResult predict(const InferenceRequest& request, const PredictRequest& wan
   };
   setup.record_speed(count, run_network(network, setup.target, {count, fill, take}));
 
-  PredictResult result{.overview = setup.overview,
-                       .features_file = wanted.features_file,
-                       .logits_file = wanted.logits_file};
+  PredictResult result{
+      .overview = setup.overview, .features_file = wanted.features_file, .logits_file = wanted.logits_file};
   int64_t rows = 0;  // the files that were read move up
   for (int64_t index = 0; index < count; ++index) {
     if (unreadable[index]) {
@@ -84,9 +83,9 @@ PredictResult predict(const InferenceRequest& request, const PredictRequest& wan
     std::memmove(&features[rows++ * dimensions], &features[index * dimensions], dimensions * sizeof(float));
   }
   if (rows == 0) fail(Failure::input, "none of the files can be read. Leave out --skip-bad to see why.");
-  if (with_features)
-    write_npy(result.features_file, {rows, dimensions}, features.first(rows * dimensions));
-  if (!wanted.logits_file.empty()) write_npy(result.logits_file, {rows, classes}, logits.first(rows * classes));
+  if (with_features) write_npy(result.features_file, {rows, dimensions}, features.first(rows * dimensions));
+  if (!wanted.logits_file.empty())
+    write_npy(result.logits_file, {rows, classes}, logits.first(rows * classes));
   return result;
 }
 

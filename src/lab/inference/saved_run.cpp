@@ -17,7 +17,8 @@ bool is_same_file(const std::string& a, const std::string& b) {
 }
 
 // dpdemo 0.1 kept the classes in summary.json, and the size of the images nowhere.
-ModelCard card_of_release_0_1(const SavedRun& run, const SafetensorsReader& weights, std::optional<int> resolution) {
+ModelCard card_of_release_0_1(const SavedRun& run, const SafetensorsReader& weights,
+                              std::optional<int> resolution) {
   ModelCard card{.normalization = run.config.normalize};
   const fs::path summary = run.folder / "summary.json";
   try {
@@ -52,7 +53,10 @@ ModelCard card_of_release_0_1(const SavedRun& run, const SafetensorsReader& weig
 }  // namespace
 
 SavedRun::SavedRun(const TrainedRun& run, std::optional<int> resolution)
-    : folder(run.folder), config(run.config), model(model_of(config)), recipe(recipe_of(config, model)) {
+    : folder(run.folder),
+      config(run.config),
+      model(find_model(config.model)),
+      recipe(recipe_of(config, model)) {
   const SafetensorsReader file(weights());
   std::optional<ModelCard> stored = read_model_card(file.metadata(), weights().string());
   card = stored ? std::move(*stored) : card_of_release_0_1(*this, file, resolution);

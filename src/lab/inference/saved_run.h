@@ -21,7 +21,8 @@ class SavedRun {
 
   // Whether these name the data that the run was trained on, as they do if they are empty.
   bool is_own_data(const std::string& source, const std::string& labels) const;
-  // Asks for that data, prepared as in training. The run's own is split as it was then, and other data is not.
+  // Asks for that data, prepared as in training. The run's own is split as it was then, and other data is
+  // not.
   DataRequest request_for(const std::string& source, const std::string& labels = "") const;
 
   std::filesystem::path folder;
