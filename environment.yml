@@ -21,6 +21,11 @@ dependencies:
   - libjpeg-turbo
   - libpng
   - libwebp-base
+  - libtiff
+  - libexif
+  - libflac
+  - libboost-headers
+  - libutf8proc
   - libzip
   - libsndfile
   - eigen

@@ -9,7 +9,8 @@ build=${DPDEMO_BUILD_DIR:-$root/build}
 
 build_packages=(g++ cmake ninja-build libcli11-dev libdnnl-dev libfmt-dev nlohmann-json3-dev
   libtomlplusplus-dev zlib1g-dev libjpeg-dev libpng-dev libwebp-dev libzip-dev libsndfile1-dev
-  libtiff-dev libexif-dev libflac-dev libboost-dev libeigen3-dev libgtest-dev libgmock-dev)
+  libtiff-dev libexif-dev libflac-dev libutf8proc-dev libboost-dev
+  libeigen3-dev libgtest-dev libgmock-dev)
 data_package=dataset-fashion-mnist
 test_packages=(libopenmpi-dev openmpi-bin iproute2) # for runs that span machines
 
@@ -82,7 +83,8 @@ install_test_dependencies() {
 explain_dependencies() {
   say "cannot configure the build. It needs a C++20 compiler with OpenMP, CMake 3.22 or newer, and the"
   say "development files of CLI11, oneDNN, fmt, nlohmann/json, toml++, zlib, libjpeg-turbo, libpng,"
-  say "libwebp, libzip, libsndfile, Eigen, GoogleTest and GoogleMock."
+  say "libwebp, libtiff, libexif, libzip, libsndfile, FLAC, utf8proc, Boost, Eigen,"
+  say "GoogleTest and GoogleMock."
   say "If you are not root, environment.yml has them all: see docs/install.md."
   die "On Debian and Ubuntu those are: ${build_packages[*]}"
 }

@@ -1,4 +1,5 @@
 add_test(NAME Scripts.SetUpRunAndTest COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts_test.sh ${PROJECT_SOURCE_DIR})
+set_tests_properties(Scripts.SetUpRunAndTest PROPERTIES TIMEOUT 180)
 
 foreach(part layout man bash zsh fish)
   add_test(NAME Installed.${part} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install_test.sh ${PROJECT_BINARY_DIR} ${part})

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs scripts/run and scripts/test on a toy project, with stand-ins for the package manager.
 set -euo pipefail
-unset DPDEMO_NO_INSTALL DPDEMO_BUILD_DIR CONDA_PREFIX
+unset DPDEMO_ALLOWED_SKIPS DPDEMO_NO_INSTALL DPDEMO_BUILD_DIR CONDA_PREFIX
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 project="$scratch/a project"
@@ -67,6 +67,12 @@ project="$scratch/moved project"
 tail -n 2 out >summary
 expect_only summary "skipped A.Skips: needs <2> cards
 1 passed, 0 failed, 1 skipped"
+
+DPDEMO_ALLOWED_SKIPS='no MPI|needs <2> cards' "$project/scripts/test" >out 2>err || expect err "no failure"
+DPDEMO_ALLOWED_SKIPS='no MPI' "$project/scripts/test" >out 2>err || echo "exit $?" >>out
+expect out "failed A.Skips: needs <2> cards (it was skipped, which is not allowed here)
+1 passed, 1 failed, 0 skipped
+exit 1"
 
 "$project/scripts/test" --full >out 2>err || echo "exit $?" >>out
 expect out "skipped scripts/checks/skips: no PyTorch
