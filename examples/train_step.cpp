@@ -1,6 +1,7 @@
 // dpdemo as a library: write a network, plan its training step for two devices, and run that plan.
 #include <fmt/core.h>
 
+#include "backends/cpu/needs.h"
 #include "core/error.h"
 #include "graph/layers.h"
 #include "train/job.h"
@@ -32,6 +33,7 @@ int run() {
   constexpr int64_t batch = 32;
   PlanRequest request = recipe->request(data, Precision::fp32, op::Sgd{.momentum = 0.9F}, batch);
   request.layout = {.replicas = 2, .batch = batch};
+  request.backend = cpu_needs();
   request.evaluates = false;
 
   // A plan is plain data, so the memory and every instruction are known before anything runs.

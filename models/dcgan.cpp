@@ -9,7 +9,7 @@ namespace dpdemo {
 namespace {
 
 constexpr op::Slide halving{.stride = 2, .padding = 1};
-constexpr op::Leak leak{.slope = 0.2F};
+constexpr op::Leak dcgan_leak{.slope = 0.2F};
 
 // Opens a layer with its weights [first,4,4,last].
 Tensor filter(const Scope& net, Tensor x, int64_t first, int64_t last) {
@@ -17,16 +17,18 @@ Tensor filter(const Scope& net, Tensor x, int64_t first, int64_t last) {
   return add_normal_filter(*x.graph, net["weight"], {x.dtype(), {first, 4, 4, last}}, 0.02F);
 }
 
-int64_t channels_at(int side, const GanSize& size) { return size.widened(64) * size.resolution / (2 * side); }
+int64_t dcgan_channels(int side, const GanSize& size) {
+  return size.widened(64) * size.resolution / (2 * side);
+}
 
 }  // namespace
 
 Tensor dcgan_generator(const Scope& net, Tensor z, const GanSize& size) {
   const Scope main = net["main"];
-  Tensor x = matmul(z, filter(main[0], z, z.channels(), channels_at(4, size)), /*transpose_b=*/false);
+  Tensor x = matmul(z, filter(main[0], z, z.channels(), dcgan_channels(4, size)), /*transpose_b=*/false);
   for (int side = 8, index = 1; side <= size.resolution; side *= 2, index += 3) {
     x = relu(batch_norm(main[index], x));
-    const int64_t out = side == size.resolution ? size.channels : channels_at(side, size);
+    const int64_t out = side == size.resolution ? size.channels : dcgan_channels(side, size);
     x = convolve_transposed(x, filter(main[index + 2], x, x.channels(), out), halving);
   }
   return tanh(x);
@@ -34,11 +36,11 @@ Tensor dcgan_generator(const Scope& net, Tensor z, const GanSize& size) {
 
 Tensor dcgan_discriminator(const Scope& net, Tensor x, const GanSize& size) {
   const Scope main = net["main"];
-  x = leaky_relu(convolve(x, filter(main[0], x, size.widened(64), x.channels()), halving), leak);
+  x = leaky_relu(convolve(x, filter(main[0], x, size.widened(64), x.channels()), halving), dcgan_leak);
   int index = 2;
   for (int side = size.resolution / 4; side >= 4; side /= 2, index += 3) {
-    x = convolve(x, filter(main[index], x, channels_at(side, size), x.channels()), halving);
-    x = leaky_relu(batch_norm(main[index + 1], x), leak);
+    x = convolve(x, filter(main[index], x, dcgan_channels(side, size), x.channels()), halving);
+    x = leaky_relu(batch_norm(main[index + 1], x), dcgan_leak);
   }
   return matmul(x, filter(main[index], x, 1, x.channels()), /*transpose_b=*/true);
 }

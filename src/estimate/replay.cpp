@@ -10,18 +10,11 @@
 namespace dpdemo {
 namespace {
 
-using Kind = Collective::Kind;
 using Due = std::vector<bool>;                    // by phase: whether a step has it
 using Prices = std::vector<std::vector<double>>;  // seconds, by repeat and instruction
 
 // A program that repeats has found its rhythm by its second run. The others are taken to be like that one.
 constexpr int64_t runs_played = 2;
-
-// Everyone who has to be there, the caller included.
-Group members_of(const Collective& call, int rank) {
-  if (call.kind != Kind::send && call.kind != Kind::receive) return call.group;
-  return {std::min(rank, call.group[0]), std::max(rank, call.group[0])};
-}
 
 Prices price(const DevicePlan& device, int rank, const System& system) {
   Prices prices;
@@ -32,7 +25,7 @@ Prices price(const DevicePlan& device, int rank, const System& system) {
       seconds.push_back(call == nullptr
                             ? seconds_for(instruction, system.devices[rank])
                             : seconds_for(call->kind, static_cast<double>(payload(instruction).bytes()),
-                                          members_of(*call, rank), system));
+                                          device.parties(*call, rank), system));
     }
   }
   return prices;
@@ -122,45 +115,78 @@ class Player {
   double compute_seconds_ = 0;
 };
 
+// Replicas that have the same plans on the same devices keep the same time, so only the first of them is
+// played. Returns for each rank the one that plays its part.
+std::vector<int> stand_ins(const Plan& plan, const System& system) {
+  const int stages = plan.stages();
+  const auto alike = [&](int a, int b) {  // the first ranks of two replicas
+    for (int stage = 0; stage < stages; ++stage) {
+      const DeviceModel& model = system.devices[a + stage];
+      DeviceModel other = system.devices[b + stage];
+      if (plan.devices.choice[a + stage] != plan.devices.choice[b + stage]) return false;
+      for (int peer = 0; peer < stage; ++peer) {
+        if (model.shares_island(system.devices[a + peer]) != other.shares_island(system.devices[b + peer]))
+          return false;
+      }
+      other.island = model.island;
+      if (model != other) return false;
+    }
+    return true;
+  };
+  std::vector<int> played;
+  std::vector<int> ranks(plan.devices.size());
+  for (int first = 0; first < std::ssize(ranks); first += stages) {
+    auto twin = std::ranges::find_if(played, [&](int other) { return alike(other, first); });
+    if (twin == played.end()) twin = played.insert(twin, first);
+    std::iota(ranks.begin() + first, ranks.begin() + first + stages, *twin);
+  }
+  return ranks;
+}
+
+using Players = std::map<int, Player>;  // by rank
+
 // Runs a device's next instruction, unless it is a collective that another member has not reached.
-bool advance(std::vector<Player>& players, int rank, const System& system) {
-  const Instruction* own = players[rank].next();
+bool advance(Players& players, int rank, const Plan& plan, const System& system) {
+  Player& player = players.at(rank);
+  const Instruction* own = player.next();
   if (own == nullptr) return false;
   const auto* call = std::get_if<Collective>(&own->action);
   if (call == nullptr) {
-    players[rank].run(players[rank].ready());
+    player.run(player.ready());
     return true;
   }
 
-  const Group members = members_of(*call, rank);
+  const Group members = plan.devices[rank].parties(*call, rank);
   if (rank != members[0]) return false;  // the first member does it for all
+  Group played = members;
+  std::erase_if(played, [&](int member) { return !players.contains(member); });
   double start = 0;
-  for (const int member : members) {
-    const Instruction* theirs = players[member].next();
+  for (const int member : played) {
+    const Instruction* theirs = players.at(member).next();
     const auto* their_call = theirs != nullptr ? std::get_if<Collective>(&theirs->action) : nullptr;
-    if (their_call == nullptr || members_of(*their_call, member) != members) return false;
-    start = std::max(start, players[member].ready());
+    if (their_call == nullptr || plan.devices[member].parties(*their_call, member) != members) return false;
+    start = std::max(start, players.at(member).ready());
   }
   const double ways = call->group.size() > 1 ? 2 : 1;  // in a ring, everyone both sends and receives
   const double bytes = ways * bytes_on_the_wire(call->kind, static_cast<double>(payload(*own).bytes()),
                                                 static_cast<int>(members.size()));
-  for (const int member : members) {
-    players[member].run(start);
-    players[member].interrupt(bytes / system.devices[member].own_copy_bytes);
+  for (const int member : played) {
+    players.at(member).run(start);
+    players.at(member).interrupt(bytes / system.devices[member].own_copy_bytes);
   }
   return true;
 }
 
 // Returns the time at which the last device is done.
-double finish_step(std::vector<Player>& players, const System& system) {
+double finish_step(Players& players, const Plan& plan, const System& system) {
   for (bool moved = true; moved;) {
     moved = false;
-    for (int rank = 0; rank < std::ssize(players); ++rank) {
-      while (advance(players, rank, system)) moved = true;
+    for (const auto& entry : players) {
+      while (advance(players, entry.first, plan, system)) moved = true;
     }
   }
   double end = 0;
-  for (const Player& player : players) {
+  for (const auto& [rank, player] : players) {
     expect(player.next() == nullptr, "a verified plan plays to its end");
     end = std::max(end, player.now());
   }
@@ -180,29 +206,25 @@ std::map<Due, double> kinds_of_step(const std::vector<Phase>& phases) {
   return kinds;
 }
 
-// Fills in all but the time that devices wait.
-Estimate play(const Plan& plan, const System& system, const std::vector<Prices>& prices, bool free_links) {
-  const size_t count = plan.devices.size();
-  const double stretch = 1 + system.pace_loss * std::log2(static_cast<double>(count));
-  Estimate result;
-  result.devices.resize(count);
+// Fills in all but the time that devices wait. `prices` has the ranks to play.
+void play(Estimate& result, const Plan& plan, const System& system, const std::map<int, Prices>& prices,
+          bool free_links) {
+  const double stretch = 1 + system.pace_loss * std::log2(static_cast<double>(plan.devices.size()));
   for (const auto& [due, share] : kinds_of_step(plan.phases)) {
-    std::vector<Player> players;
-    players.reserve(count);
-    for (size_t rank = 0; rank < count; ++rank)
-      players.emplace_back(plan.devices[rank], prices[rank], stretch, free_links);
+    Players players;
+    for (const auto& [rank, own] : prices)
+      players.try_emplace(rank, plan.devices[rank], own, stretch, free_links);
     const bool recorded = !free_links && std::ranges::count(due, false) == 0;
-    for (size_t rank = 0; rank < count; ++rank)
-      players[rank].begin_step(due, recorded ? &result.devices[rank].timeline : nullptr);
-    const double first_end = finish_step(players, system);
+    for (auto& [rank, player] : players)
+      player.begin_step(due, recorded ? &result.devices[rank].timeline : nullptr);
+    const double first_end = finish_step(players, plan, system);
 
     // A device that finishes early starts the next step early, so it is the second step that is timed.
-    for (Player& player : players) player.begin_step(due, nullptr);
-    result.step_seconds += share * (finish_step(players, system) - first_end);
-    for (size_t rank = 0; rank < count; ++rank)
-      result.devices[rank].compute_seconds += share * players[rank].compute_seconds();
+    for (auto& [rank, player] : players) player.begin_step(due, nullptr);
+    result.step_seconds += share * (finish_step(players, plan, system) - first_end);
+    for (const auto& [rank, player] : players)
+      result.devices[rank].compute_seconds += share * player.compute_seconds();
   }
-  return result;
 }
 
 }  // namespace
@@ -210,16 +232,21 @@ Estimate play(const Plan& plan, const System& system, const std::vector<Prices>&
 Estimate estimate(const Plan& plan, const System& system) {
   expect(system.devices.size() == plan.devices.size() && !plan.phases.empty(),
          "an estimate has a device for each rank, and a step to play");
-  std::vector<Prices> prices;
-  prices.reserve(plan.devices.size());
-  for (int rank = 0; rank < std::ssize(plan.devices); ++rank)
-    prices.push_back(price(plan.devices[rank], rank, system));
+  Estimate result;
+  std::map<int, Prices> prices;
+  for (const int rank : stand_ins(plan, system)) {
+    const bool is_new = !prices.contains(rank);
+    result.devices.choice.push_back(is_new ? prices.size() : result.devices.choice[rank]);
+    if (is_new) prices.emplace(rank, price(plan.devices[rank], rank, system));
+  }
+  result.devices.distinct.resize(prices.size());
 
-  Estimate result = play(plan, system, prices, /*free_links=*/false);
-  const double with_free_links = play(plan, system, prices, /*free_links=*/true).step_seconds;
+  Estimate with_free_links = result;
+  play(result, plan, system, prices, /*free_links=*/false);
+  play(with_free_links, plan, system, prices, /*free_links=*/true);
   result.images_per_second = static_cast<double>(plan.graph.workload.batch) / result.step_seconds;
-  for (DeviceEstimate& device : result.devices) {
-    device.link_seconds = std::max(0.0, result.step_seconds - with_free_links);
+  for (DeviceEstimate& device : result.devices.distinct) {
+    device.link_seconds = std::max(0.0, result.step_seconds - with_free_links.step_seconds);
     device.bubble_seconds = std::max(0.0, result.step_seconds - device.link_seconds - device.compute_seconds);
   }
   return result;

@@ -28,11 +28,11 @@ struct DeviceEstimate {
 struct Estimate {
   double step_seconds = 0;  // the mean, with each phase as often as it is due
   double images_per_second = 0;
-  std::vector<DeviceEstimate> devices;  // by rank
+  ByRank<DeviceEstimate> devices;
 };
 
-// Plays every device's programs with a clock for each stream. The plan must come from make_plan, as it needs
-// the events.
+// Plays every device's programs with a clock for each stream. The plan must come from make_plan or
+// outline_plan, as it needs the events.
 Estimate estimate(const Plan& plan, const System& system);
 
 }  // namespace dpdemo

@@ -18,44 +18,29 @@ double values_moved(const Instruction& instruction) {
 
 // A product is shared out by its outputs. A filter's gradient has few, so its sum over the images is too.
 double occupancy(const Instruction& product, const Roofline& roofline) {
-  int64_t outputs = product.out[0].elements();
+  int64_t outputs = product[op::result].elements();
   if (std::holds_alternative<op::ConvWeightGrad>(std::get<Op>(product.action)))
-    outputs = std::max(outputs, product.in[1].elements());
+    outputs = std::max(outputs, product[op::ConvWeightGrad::dy].elements());
   return std::min(1.0, static_cast<double>(outputs) / roofline.full_outputs);
-}
-
-// The three tensors of a convolution, whichever of them it computes.
-struct Convolution {
-  op::Slide slide;
-  const TensorType &x, &w, &y;
-};
-
-std::optional<Convolution> convolution_of(const Instruction& product) {
-  const Op* op = &std::get<Op>(product.action);
-  const TensorType& first = product.in[0];
-  const TensorType& second = product.in[1];
-  const TensorType& result = product.out[0];
-  if (const op::Slide* slide = std::get_if<op::Conv>(op)) return {{*slide, first, second, result}};
-  if (const op::Slide* slide = std::get_if<op::ConvInputGrad>(op)) return {{*slide, result, second, first}};
-  if (const op::Slide* slide = std::get_if<op::ConvWeightGrad>(op)) return {{*slide, first, result, second}};
-  return std::nullopt;
 }
 
 // Fewer multiplications, but on whole tiles, and every value is transformed on its way in or out. So is each
 // 3x3 filter, at the cost of a tile. The gain is small with few channels, small images or few images. It
 // takes for ever where the method does not apply.
-double winograd_seconds(const Convolution& conv, double peak, const Roofline& roofline) {
+double winograd_seconds(const Instruction& product, const ConvolutionOp& conv, double peak,
+                        const Roofline& roofline) {
+  const TensorType& w = product[conv.w];
   const int64_t stride = conv.slide.stride;
-  if (roofline.winograd_values == 0 || stride > 2 || conv.w.shape[1] != 2 + stride) return unlimited;
+  if (roofline.winograd_values == 0 || stride > 2 || w.shape[1] != 2 + stride) return unlimited;
   const double saving = stride == 1 ? winograd_saving : strided_winograd_saving;
-  const int64_t inputs = stride * stride * conv.x.channels();  // for each pixel of the output
-  const Shape& y = conv.y.shape;
+  const int64_t inputs = stride * stride * product[conv.x].channels();  // for each pixel of the output
+  const Shape& y = product[conv.y].shape;
   const auto pixels =
       static_cast<double>(y[0] * round_up(y[1], winograd_tile) * round_up(y[2], winograd_tile));
-  const double flops = pixels * static_cast<double>(2 * conv.w.elements()) / saving;
-  const auto filters = static_cast<double>(inputs * conv.y.channels());
-  const double values =
-      pixels * static_cast<double>(inputs + conv.y.channels()) + filters * winograd_tile * winograd_tile;
+  const double flops = pixels * static_cast<double>(2 * w.elements()) / saving;
+  const auto filters = static_cast<double>(inputs * product[conv.y].channels());
+  const double values = pixels * static_cast<double>(inputs + product[conv.y].channels()) +
+                        filters * winograd_tile * winograd_tile;
   return flops / peak + values / roofline.winograd_values;
 }
 
@@ -76,11 +61,12 @@ double seconds_for(const Instruction& instruction, const DeviceModel& device) {
   const Roofline& roofline = device.roofline;
   const double memory = work.bytes / roofline.bytes + values_moved(instruction) / roofline.values;
   if (work.flops == 0) return roofline.launch_seconds + memory;
-  const double peak = instruction.in[0].dtype == DType::f32 ? roofline.fp32_flops : roofline.narrow_flops;
+  const double peak =
+      instruction.in.front().dtype == DType::f32 ? roofline.fp32_flops : roofline.narrow_flops;
   double arithmetic = work.flops / (peak * occupancy(instruction, roofline));
-  if (const std::optional<Convolution> conv = convolution_of(instruction)) {
-    const double packing = static_cast<double>(conv->w.elements()) / roofline.filter_weights;
-    arithmetic = std::min(arithmetic + packing, winograd_seconds(*conv, peak, roofline));
+  if (const auto conv = as_convolution(std::get<Op>(instruction.action))) {
+    const double packing = static_cast<double>(instruction[conv->w].elements()) / roofline.filter_weights;
+    arithmetic = std::min(arithmetic + packing, winograd_seconds(instruction, *conv, peak, roofline));
   }
   return roofline.launch_seconds + std::max(memory, arithmetic);
 }

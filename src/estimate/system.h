@@ -32,12 +32,16 @@ struct Roofline {
   double winograd_values = 0;
   // The weights that it puts in the order that a direct convolution wants. Few images do not repay that.
   double filter_weights = unlimited;
+
+  bool operator==(const Roofline&) const = default;
 };
 
 // A device's end of a link.
 struct Wire {
   double bytes = unlimited;  // in each direction
   double hop_seconds = 0;    // for a message to reach the next device
+
+  bool operator==(const Wire&) const = default;
 };
 
 struct DeviceModel {
@@ -48,6 +52,9 @@ struct DeviceModel {
   std::optional<int> island;
   // A CPU device has no copy engine, so whatever it sends and receives is copied by the cores that compute.
   double own_copy_bytes = unlimited;
+
+  bool shares_island(const DeviceModel& other) const { return island && island == other.island; }
+  bool operator==(const DeviceModel&) const = default;
 };
 
 struct System {

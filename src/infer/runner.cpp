@@ -10,6 +10,7 @@
 #include "core/units.h"
 #include "data/parallel.h"
 #include "links/world.h"
+#include "parallel/planner.h"
 #include "runtime/shared_array.h"
 #include "train/picture.h"
 #include "train/weights.h"

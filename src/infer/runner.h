@@ -4,7 +4,7 @@
 #include <span>
 
 #include "infer/network.h"
-#include "plan/request.h"
+#include "parallel/request.h"
 #include "runtime/backend.h"
 
 // Runs a network forward over many inputs, on one device of either back end.

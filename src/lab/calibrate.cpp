@@ -22,7 +22,7 @@ Plan plan_of(const PublishedRun& run) {
                          .data = "synthetic",
                          .resolution = run.resolution,
                          .precision = run.precision};
-  return make_plan(Setup(config, Purpose::study).request);
+  return outline_plan(Setup(config, Purpose::study).request);
 }
 
 }  // namespace

@@ -85,7 +85,7 @@ class Shop {
     }
     if (!offer.fits) offer.smaller_micro_batch = setup.request.layout.micro_batch;
     offer.largest = largest(setup.with(setup.config));
-    offer.images_per_second = estimate(make_plan(setup.request), system).images_per_second;
+    offer.images_per_second = estimate(outline_plan(setup.request), system).images_per_second;
     return offer;
   }
 

@@ -18,7 +18,7 @@ Speedup estimate_speedup(const Setup& setup, double images_per_second) {
   if (!solo) return {.reason = "the network does not fit on one device"};
   const Plan plan = make_plan(solo->request);
   const double baseline = estimate(plan, listed_system(*solo)).images_per_second;
-  return {images_per_second / baseline, "", baseline, plan.devices[0].shard.largest()};
+  return {images_per_second / baseline, "", baseline, plan.shards[0].largest()};
 }
 
 // The largest all-reduce gives the rate, and what that leaves of the smallest one's time is latency.
@@ -79,7 +79,8 @@ SpeedEstimate describe_estimate(const Setup& setup, const Estimate& step) {
                        .speedup = estimate_speedup(setup, step.images_per_second),
                        .steps = setup.steps(),
                        .error = estimate_error()};
-  for (const DeviceEstimate& device : step.devices) {
+  for (size_t rank = 0; rank < step.devices.size(); ++rank) {
+    const DeviceEstimate& device = step.devices[rank];
     result.devices.push_back({device.compute_seconds / step.step_seconds,
                               device.link_seconds / step.step_seconds,
                               device.bubble_seconds / step.step_seconds});

@@ -42,7 +42,7 @@ Goal memory_goal(const Setup& setup, const Plan& plan) {
 // Of the step, as a mean over the devices.
 double share_of(const Estimate& step, double DeviceEstimate::*seconds) {
   double sum = 0;
-  for (const DeviceEstimate& device : step.devices) sum += device.*seconds;
+  for (size_t rank = 0; rank < step.devices.size(); ++rank) sum += step.devices[rank].*seconds;
   return sum / step.step_seconds / static_cast<double>(step.devices.size());
 }
 

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <set>
 
+#include "backends/cpu/needs.h"
+#include "backends/cuda/needs.h"
 #include "core/error.h"
 #include "core/units.h"
 #include "estimate/cards.h"
@@ -16,8 +18,6 @@
 namespace dpdemo {
 namespace {
 
-// Enough for cuDNN's fast engines on the built-in networks.
-constexpr int64_t cuda_workspace_bytes = 256 * MiB;
 constexpr int most_ranks = 64;
 // What a rank holds outside its arena: code, stacks and the link's queues.
 constexpr int64_t cpu_process_bytes = 128 * MiB;
@@ -222,14 +222,8 @@ Hardware choose_hardware(const RunConfig& config, Purpose purpose, int64_t stagi
 }
 
 void suit_to_hardware(PlanRequest& request, const RunConfig& config, const Hardware& hardware) {
-  request.workspace_bytes = config.workspace;
-  request.on_host = hardware.backend == Backend::cpu;
-  if (request.workspace_bytes == 0 && hardware.backend == Backend::cuda) {
-    // In fp32 cuDNN copies a whole image in and out, and the filter. At 1024 pixels, StyleGAN2's image alone
-    // fills the usual workspace.
-    request.workspace_bytes = cuda_workspace_bytes + (hardware.precision == Precision::fp32 ? MiB : 0);
-    request.pads_channels = true;
-  }
+  request.backend = hardware.backend == Backend::cuda ? cuda_needs(hardware.precision, config.workspace)
+                                                      : cpu_needs(config.workspace);
   for (const DeviceChoice& device : hardware.devices) {
     request.capacities.push_back(device.capacity_bytes);
     request.speeds.push_back(device.nominal_speed);

@@ -6,7 +6,8 @@ namespace dpdemo {
 
 Pace pace_of(const Estimate& step) {
   Pace pace{step.images_per_second};
-  for (const DeviceEstimate& device : step.devices) {
+  for (size_t rank = 0; rank < step.devices.size(); ++rank) {
+    const DeviceEstimate& device = step.devices[rank];
     const double compute = device.compute_seconds / step.step_seconds;
     pace.splits.push_back({compute, 1 - compute, 0});
   }
@@ -26,7 +27,7 @@ Losses find_losses(const Pace& many, const std::optional<Pace>& one, const Estim
   // What even the busiest device waits is lost to the link or to the schedule. The others also wait for it.
   const double least_wait = std::ranges::min(many.splits, {}, &StepSplit::link).link;
   const DeviceEstimate& busiest =
-      *std::ranges::max_element(estimated.devices, {}, &DeviceEstimate::compute_seconds);
+      *std::ranges::max_element(estimated.devices.distinct, {}, &DeviceEstimate::compute_seconds);
   const double estimated_wait = busiest.link_seconds + busiest.bubble_seconds;
   Losses losses{.link = estimated_wait > 0 ? least_wait * busiest.link_seconds / estimated_wait : 0,
                 .uneven = mean.link - least_wait,

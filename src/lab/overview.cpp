@@ -12,8 +12,7 @@ namespace {
 
 bool normalizes_single_values(const Plan& plan) {
   const Graph& graph = plan.graph;
-  return plan.devices[0].shard.series[0].wave.empty() &&
-         std::ranges::any_of(graph.nodes, [&](const Node& node) {
+  return plan.shards[0].series[0].wave.empty() && std::ranges::any_of(graph.nodes, [&](const Node& node) {
            return std::holds_alternative<op::BatchMoments>(node.op) &&
                   graph.tensors[node[op::BatchMoments::x]].rows() == 1;
          });
@@ -79,9 +78,9 @@ Overview Setup::overview(const Plan& plan) const {
                                 .stage = device.stage,
                                 .first_layer = plan.graph.layers[plan.cuts[device.stage]],
                                 .last_layer = plan.graph.layers[plan.cuts[device.stage + 1] - 1],
-                                .images = device.shard.images(),
-                                .micro_batch = device.shard.largest(),
-                                .micro_batches = device.shard.micro_batches()});
+                                .images = plan.shard_of(rank).images(),
+                                .micro_batch = plan.shard_of(rank).largest(),
+                                .micro_batches = plan.shard_of(rank).micro_batches()});
   }
   return overview;
 }

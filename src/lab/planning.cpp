@@ -23,6 +23,7 @@ std::vector<LayerSummary> summarize_layers(const Plan& plan) {
     layers.push_back({.name = plan.graph.layers[index],
                       .stage = stage_of(plan.cuts, index),
                       .output = fmt::format("{}", fmt::join(cost.output, "x")),
+                      .before_pooling = fmt::format("{}", fmt::join(cost.before_pooling, "x")),
                       .parameters = cost.parameters,
                       .saved_bytes = cost.saved_bytes,
                       .flops_per_image = cost.flops / static_cast<double>(plan.graph.workload.images)});
@@ -74,7 +75,7 @@ Planned plan_run(const RunConfig& config, bool lists_programs, std::FILE* out) {
          "--trace: a plan has no times without --card. Add that, or trace a real step with `dpdemo train "
          "--trace`.");
   }
-  const Plan plan = make_plan(setup.request);
+  const Plan plan = lists_programs ? make_plan(setup.request) : outline_plan(setup.request);
   PlanResult result{.overview = setup.overview(plan),
                     .fits = fullness(plan, setup.request.capacities) <= 1,
                     .layers = summarize_layers(plan)};

@@ -188,7 +188,7 @@ MemoryCurve memory_around(const Setup& setup, const Plan& plan) {
   const Layout& layout = setup.request.layout;
   MemoryCurve curve{.of_micro_batch = limits_micro_batch(layout)};
   const Sizing sizing(setup, curve.of_micro_batch ? Sizing::Of::micro_batch : Sizing::Of::batch);
-  const int64_t own = curve.of_micro_batch ? plan.devices[0].shard.largest() : layout.batch;
+  const int64_t own = curve.of_micro_batch ? plan.shards[0].largest() : layout.batch;
   curve.mark = {(curve.of_micro_batch ? "micro-batch " : "batch ") + format_count(own),
                 static_cast<double>(own)};
   try {

@@ -51,7 +51,7 @@ std::string agreed_lines(const Setup& setup, const Plan& plan) {
   lines += fmt::format("{} test images\n", setup.data->test ? setup.data->test->size() : 0);
 
   lines += fmt::format("{} parameters\n", plan.graph.parameter_count());
-  for (const DevicePlan& device : plan.devices) {
+  for (const DevicePlan& device : plan.devices.distinct) {
     size_t instructions = 0;
     for (const Program* program : device.programs()) instructions += program->instructions.size();
     lines += fmt::format("a plan of {} instructions in {} bytes\n", instructions, device.arena_bytes);

@@ -73,7 +73,7 @@ void prepare(Trial& trial, const Setup& asked, std::FILE* out) {
   const Setup shared = with_shares(asked, out);
   Setup setup = accumulating(shared).value_or(shared);
   setup.request.evaluates = false;
-  trial.plan = make_plan(setup.request);
+  trial.plan = on_listed_cards(setup) ? outline_plan(setup.request) : make_plan(setup.request);
   trial.point.overview = setup.overview(trial.plan);
   if (fullness(trial.plan, setup.request.capacities) > 1) {
     trial.point.reason = "it does not fit, even one image at a time. `dpdemo plan` says what would.";

@@ -8,7 +8,6 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "lab/config_text.h"
-#include "plan/search.h"
 
 namespace dpdemo {
 namespace {

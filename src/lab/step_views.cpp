@@ -18,39 +18,6 @@ Activity activity_of(const Instruction& instruction) {
   return instruction.backward ? Activity::backward : Activity::forward;
 }
 
-// Every micro-batch runs the same operators. So how often one has run tells which micro-batch it is for.
-class MicroBatchCounter {
- public:
-  explicit MicroBatchCounter(const DevicePlan& device) : micro_batches_(device.shard.micro_batches()) {
-    for (const Repeat& repeat : device.step) {
-      for (const Instruction& instruction : repeat.program.instructions)
-        counts_[key(repeat, instruction)].in_a_step += repeat.times;
-    }
-  }
-
-  int64_t next(const Repeat& repeat, const Instruction& instruction) {
-    Count& count = counts_.at(key(repeat, instruction));
-    // Adding to a sum is the exception, as the first micro-batch need not. It goes with the operator before.
-    if (count.in_a_step % micro_batches_ == 0) latest_ = count.seen++ / (count.in_a_step / micro_batches_);
-    return latest_;
-  }
-
- private:
-  using Key = std::tuple<int, int, bool, std::string>;
-  struct Count {
-    int64_t in_a_step = 0;
-    int64_t seen = 0;
-  };
-
-  static Key key(const Repeat& repeat, const Instruction& instruction) {
-    return {repeat.phase, instruction.layer, instruction.backward, name_of(instruction)};
-  }
-
-  int64_t micro_batches_;
-  std::map<Key, Count> counts_;
-  int64_t latest_ = 0;
-};
-
 void add_device(StepTrace& trace, const Setup& setup, const Plan& plan, const std::vector<TimedSpan>& spans) {
   const size_t rank = trace.devices.size();
   const DevicePlan& device = plan.devices[rank];
@@ -65,19 +32,26 @@ void add_device(StepTrace& trace, const Setup& setup, const Plan& plan, const st
   }
   trace.cut_short = trace.cut_short || std::ssize(spans) < whole;
 
-  MicroBatchCounter counter(device);
+  // A program counts its own micro-batches from 0, and a phase may take several runs.
+  int phase = 0;
+  int64_t first = 0;
+  int64_t begun = 0;
   const std::array streams{&traced.compute, &traced.link, &traced.input};
   for (const TimedSpan& span : spans) {
     const Repeat& repeat = device.step[span.repeat];
     const Instruction& instruction = repeat.program.instructions[span.instruction];
+    if (std::exchange(phase, repeat.phase) != repeat.phase) begun = 0;
+    if (span.instruction == 0) first = begun;
     if (std::holds_alternative<Mark>(instruction.action)) continue;
+    const int64_t micro_batch = first + instruction.micro_batch;
+    begun = std::max(begun, micro_batch + 1);
     const Activity activity = activity_of(instruction);
     const bool in_a_pass = activity == Activity::forward || activity == Activity::backward;
     const bool counted = in_a_pass && setup.request.layout.stages > 1;
     streams.at(static_cast<size_t>(instruction.stream))
         ->push_back({name_of(instruction), in_a_pass ? plan.graph.layers[instruction.layer] : "", activity,
-                     counted ? std::optional(counter.next(repeat, instruction)) : std::nullopt, span.start,
-                     span.end, live[span.repeat][span.instruction]});
+                     counted ? std::optional(micro_batch) : std::nullopt, span.start, span.end,
+                     live[span.repeat][span.instruction]});
   }
 }
 

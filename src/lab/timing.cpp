@@ -9,7 +9,6 @@
 #include "lab/estimating.h"
 #include "lab/sizing.h"
 #include "links/world.h"
-#include "plan/search.h"
 #include "report/progress.h"
 
 namespace dpdemo {
@@ -32,7 +31,7 @@ std::optional<SoloRun> run_alone(const Setup& setup, int rank, int64_t batch) {
   job.steps = std::clamp<int64_t>(job.steps, 3, 1000);
   job.time_limit = timed_seconds;
   job.rate = 0;  // the same work, and it cannot diverge
-  return SoloRun{run_job(job), plan.devices[0].shard.largest()};
+  return SoloRun{run_job(job), plan.shards[0].largest()};
 }
 
 // Empty if enough was timed for the speed to mean something. One interruption by the system can take tens of

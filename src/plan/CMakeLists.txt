@@ -1,2 +1,1 @@
-dpdemo_library(plan
-  USES dpdemo_graph)
+dpdemo_library(plan USES dpdemo_graph)

@@ -1,29 +1,28 @@
-#include "plan/events.h"
+#include "plan/accesses.h"
+#include "plan/plan.h"
 
 namespace dpdemo {
 
 void add_events(Program& program) {
-  std::vector<Instruction>& instructions = program.instructions;
-  const int last = static_cast<int>(instructions.size()) - 1;
+  const int last = static_cast<int>(program.instructions.size()) - 1;
+  Accesses accesses(program);
+  Accesses::Latest latest{};
+  // awaited[s][t] is the latest instruction on stream t that stream s has waited for. The other streams have
+  // yet to wait for the opening mark, which is instruction 0 of the compute stream.
+  std::array<Accesses::Latest, stream_count> awaited{};
+  for (Accesses::Latest& row : awaited) row[static_cast<size_t>(Stream::compute)] = -1;
 
-  // pending[s][t] lists the instructions on stream t that stream s has not yet waited for.
-  std::array<std::array<std::vector<int>, stream_count>, stream_count> pending;
   for (int index = 0; index <= last; ++index) {
-    Instruction& instruction = instructions[index];
+    Instruction& instruction = program.instructions[index];
     const auto own = static_cast<size_t>(instruction.stream);
-    for (std::vector<int>& others : pending[own]) {
-      for (auto other = others.end(); other != others.begin();) {
-        --other;
-        // The opening mark comes before everything, and the closing mark after.
-        if (*other != 0 && index != last && !conflict(program, instruction, instructions[*other])) continue;
-        instruction.after.push_back(*other);
-        others.erase(others.begin(), other + 1);
-        break;
-      }
-    }
+    const Accesses::Latest needed =
+        index == last ? latest : accesses.add(index);  // the closing mark joins all
     for (size_t stream = 0; stream < stream_count; ++stream) {
-      if (stream != own) pending[stream][own].push_back(index);
+      if (stream == own || needed[stream] <= awaited[own][stream]) continue;
+      instruction.after.push_back(needed[stream]);
+      awaited[own][stream] = needed[stream];
     }
+    latest[own] = index;
   }
 }
 

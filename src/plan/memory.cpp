@@ -4,6 +4,9 @@
 #include <climits>
 #include <numeric>
 
+#include "core/error.h"
+#include "plan/packing.h"
+
 namespace dpdemo {
 namespace {
 
@@ -40,27 +43,6 @@ std::vector<int64_t> live_bytes(const Program& program, const std::vector<Life>&
   return growth;
 }
 
-struct InPlace {
-  int out;
-  int in;
-};
-
-// The pairs that graph/ops.h allows.
-std::vector<InPlace> in_place_pairs(const Op& op) {
-  if (std::holds_alternative<op::Add>(op)) return {{0, 0}, {0, 1}};
-  if (std::holds_alternative<op::MultiplyAdd>(op)) return {{0, 0}, {0, 2}};
-  if (std::holds_alternative<op::BatchNormGrad>(op)) return {{0, 2}};
-  if (std::holds_alternative<op::BatchNormSums>(op)) return {{3, 0}};
-  if (std::holds_alternative<op::BatchNorm>(op) || std::holds_alternative<op::BiasAct>(op) ||
-      std::holds_alternative<op::BiasActGrad>(op) || std::holds_alternative<op::Dropout>(op) ||
-      std::holds_alternative<op::Map>(op)) {
-    return {{0, 0}};
-  }
-  return {};
-}
-
-}  // namespace
-
 // Besides saving memory, writing over an input that was just read keeps the work in the cache.
 void work_in_place(Program& program) {
   const std::vector<Life> lives = lives_of(program);
@@ -71,9 +53,10 @@ void work_in_place(Program& program) {
   for (int index = 0; index < std::ssize(program.instructions); ++index) {
     Instruction& instruction = program.instructions[index];
     if (const auto* op = std::get_if<Op>(&instruction.action)) {
-      for (const InPlace& pair : in_place_pairs(*op)) {
-        const View& out = instruction.out[pair.out];
-        const View& in = instruction.in[pair.in];
+      const op::InPlace& allowed = traits_of(*op).in_place;
+      for (const op::Slot input : allowed.over) {
+        const View& out = instruction[allowed.output];
+        const View& in = instruction[input];
         if (!temporary(out) || !temporary(in) || lives[in.buffer].last != index) continue;
         if (in.dtype != out.dtype || in.shape != out.shape) continue;
         home[out.buffer] = home[in.buffer];
@@ -92,20 +75,26 @@ void work_in_place(Program& program) {
 void assign_offsets(Program& program, const PackingGoal& goal) {
   const std::vector<Life> lives = lives_of(program);
   int64_t base = 0;
-  std::vector<Buffer*> temporaries;
-  std::vector<Block> blocks;
-  for (size_t index = 0; index < lives.size(); ++index) {
-    Buffer& buffer = program.buffers[index];
+  std::vector<int> temporaries;
+  for (int index = 0; index < std::ssize(lives); ++index) {
+    const Buffer& buffer = program.buffers[index];
     if (buffer.lasting) base = buffer.offset + buffer.bytes;
-    if (buffer.lasting || buffer.bytes == 0) continue;
-    temporaries.push_back(&buffer);
-    blocks.push_back({lives[index].first, lives[index].last + 1, buffer.bytes});
+    if (!buffer.lasting && buffer.bytes > 0) temporaries.push_back(index);
   }
+  std::ranges::stable_sort(temporaries, {}, [&](int index) { return lives[index].first; });
+  std::vector<Block> blocks;
+  blocks.reserve(temporaries.size());
+  for (const int index : temporaries)
+    blocks.push_back({lives[index].first, lives[index].last + 1, program.buffers[index].bytes});
   const std::vector<int64_t> offsets = pack(blocks, {goal.aim - base, goal.enough - base});
-  for (size_t index = 0; index < offsets.size(); ++index) temporaries[index]->offset = base + offsets[index];
+  for (size_t i = 0; i < offsets.size(); ++i) program.buffers[temporaries[i]].offset = base + offsets[i];
 }
 
-std::vector<int64_t> live_bytes(const Program& program) { return live_bytes(program, lives_of(program)); }
+// The moment at which the most bytes are in use.
+struct Peak {
+  int instruction = 0;
+  BytesByUse live{};
+};
 
 Peak find_peak(const Program& program) {
   const std::vector<Life> lives = lives_of(program);
@@ -119,5 +108,57 @@ Peak find_peak(const Program& program) {
   }
   return peak;
 }
+
+std::string place_of(const Instruction& at, const Program& program, const Plan& plan) {
+  if (at.layer < 0) return fmt::format("{} ({})", program.name, name_of(at));
+  return fmt::format("{}, {} ({}){}", plan.graph.layers[at.layer], at.backward ? "backward" : "forward",
+                     name_of(at), plan.phases.size() > 1 ? " in " + program.name : "");
+}
+
+}  // namespace
+
+void count_memory(DevicePlan& device, const Plan& plan, const BackendNeeds& backend) {
+  const auto count = [&](Program& program) {
+    work_in_place(program);
+    device.page_bytes = std::max(device.page_bytes, program.page_bytes);
+    const Peak peak = find_peak(program);
+    if (total(peak.live) <= device.live_bytes) return;
+    device.arena_bytes = device.live_bytes = total(peak.live);
+    device.bytes = peak.live;
+    device.peak_at = place_of(program.instructions[peak.instruction], program, plan);
+  };
+  for (Repeat& repeat : device.step) count(repeat.program);
+  if (!device.evaluate.instructions.empty()) count(device.evaluate);
+  if (backend.shares_host_memory)
+    device.bytes[static_cast<size_t>(Use::activations)] += 2 * device.page_bytes;
+}
+
+void pack_arena(DevicePlan& device, int64_t capacity) {
+  const int64_t enough = capacity - (device.planned_bytes() - device.arena_bytes);
+  const int64_t aim = device.live_bytes + device.live_bytes / 32;
+  int64_t arena_bytes = 0;
+  const auto pack_program = [&](Program& program) {
+    if (!device.packed || program.arena_bytes() > aim) assign_offsets(program, {aim, std::max(aim, enough)});
+    arena_bytes = std::max(arena_bytes, program.arena_bytes());
+  };
+  for (Repeat& repeat : device.step) pack_program(repeat.program);
+  pack_program(device.evaluate);
+  device.bytes[static_cast<size_t>(Use::activations)] += arena_bytes - device.arena_bytes;
+  device.arena_bytes = arena_bytes;
+  device.packed = true;
+}
+
+void pack_to_fit(Plan& plan, const std::vector<int64_t>& capacities) {
+  std::vector<int64_t> least(plan.devices.distinct.size(),
+                             INT64_MAX);  // among the ranks that share each plan
+  for (size_t rank = 0; rank < capacities.size(); ++rank) {
+    int64_t& capacity = least[plan.devices.choice[rank]];
+    capacity = std::min(capacity, capacities[rank]);
+  }
+  for (size_t i = 0; i < least.size() && fullness(plan, capacities) <= 1; ++i)
+    pack_arena(plan.devices.distinct[i], least[i]);
+}
+
+std::vector<int64_t> live_bytes(const Program& program) { return live_bytes(program, lives_of(program)); }
 
 }  // namespace dpdemo

@@ -1,25 +1,21 @@
 #pragma once
 
-#include "plan/packing.h"
-#include "plan/program.h"
+#include "plan/plan.h"
 
 namespace dpdemo {
 
-// The moment at which the most bytes are in use.
-struct Peak {
-  int instruction = 0;
-  BytesByUse live{};
-};
+// Lets operators work in place where their input is not needed again, and finds the device's peak. No tensor
+// has an offset yet, so the bytes are a lower bound.
+void count_memory(DevicePlan& device, const Plan& plan, const BackendNeeds& backend);
 
-// Lets each operator that can work in place do so, where its input is not needed again.
-void work_in_place(Program& program);
+// Gives every temporary buffer an offset, after the lasting ones. Buffers that are never alive together share
+// bytes. It tries for 3% above the peak, and stops sooner if the device fits in `capacity`.
+void pack_arena(DevicePlan& device, int64_t capacity);
+
+// Packs just enough to tell whether the plan fits.
+void pack_to_fit(Plan& plan, const std::vector<int64_t>& capacities);
 
 // How many bytes are in use at each instruction.
 std::vector<int64_t> live_bytes(const Program& program);
-Peak find_peak(const Program& program);
-
-// Gives every temporary buffer an offset, after the lasting ones. Buffers that are never alive together share
-// bytes. The goal is for the whole arena.
-void assign_offsets(Program& program, const PackingGoal& goal);
 
 }  // namespace dpdemo

@@ -24,19 +24,6 @@ int64_t Program::arena_bytes() const {
   return end;
 }
 
-bool conflict(const Program& program, const Instruction& a, const Instruction& b) {
-  bool found = false;
-  for_each_operand(a, [&](const View& first, bool first_written) {
-    const int64_t begin = program.address(first);
-    const int64_t end = begin + first.bytes();
-    for_each_operand(b, [&](const View& second, bool second_written) {
-      const int64_t other = program.address(second);
-      found = found || ((first_written || second_written) && other < end && begin < other + second.bytes());
-    });
-  });
-  return found;
-}
-
 std::string name_of(const Instruction& instruction) {
   if (const auto* op = std::get_if<Op>(&instruction.action)) return std::string(name_of(*op));
   if (const auto* transfer = std::get_if<Transfer>(&instruction.action)) {

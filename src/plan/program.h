@@ -72,9 +72,12 @@ struct Instruction {
   std::vector<View> in;
   std::vector<View> out;
   std::vector<int> after;  // earlier instructions on other streams that must finish first
+  int micro_batch = 0;     // of its program
   int layer = -1;          // of the network, where there is one
   bool backward = false;
   View workspace;  // in place of the device's own, for an operator that needs more
+
+  const View& operator[](op::Slot slot) const { return slot.of(*this); }
 };
 
 // A list of instructions for one device. It is plain data: it can be run, checked, added up or printed.
@@ -104,9 +107,6 @@ void for_each_operand(const Instruction& instruction, Visit visit) {
 inline const View& payload(const Instruction& instruction) {
   return instruction.out.empty() ? instruction.in[0] : instruction.out[0];
 }
-
-// Whether the two touch the same bytes, with at least one of them writing.
-bool conflict(const Program& program, const Instruction& a, const Instruction& b);
 
 std::string name_of(const Instruction& instruction);
 std::string to_string(const Program& program);

@@ -88,11 +88,14 @@ std::vector<bool> choose_kept(const Graph& graph, const Cuts& segments, Recomput
       if (in != no_tensor && (node.backward || writer[in] < 0)) saved[in] = true;
     }
   }
-  // Such as StyleGAN2's modulated activations, a third of its generator's.
-  const auto is_cheap = [&](const Node& node) {
+  const auto is_rerun = [&](const Node& node, int segment) {
+    const op::Rerun when = traits_of(node.op).rerun;
+    // The last segment is needed again at once.
+    if (what == Recompute::segments && segment != last_segment) return when <= op::Rerun::with_segment;
+    // Such as StyleGAN2's modulated activations, a third of its generator's.
     const auto at_hand = [&](TensorId in) { return in == no_tensor || (saved[in] && kept[in]); };
-    return std::holds_alternative<op::DecodeImages>(node.op) ||
-           (std::holds_alternative<op::MultiplyAdd>(node.op) && std::ranges::all_of(node.in, at_hand));
+    return when == op::Rerun::always ||
+           (when == op::Rerun::if_inputs_are_kept && std::ranges::all_of(node.in, at_hand));
   };
 
   for (const Node& node : graph.nodes) {
@@ -102,11 +105,7 @@ std::vector<bool> choose_kept(const Graph& graph, const Cuts& segments, Recomput
       if (in == no_tensor || writer[in] < 0) continue;
       if (stage_of(segments, graph.nodes[writer[in]].layer) != segment) kept[in] = true;
     }
-    // The last segment is needed again at once. Moments are tiny, and may have cost a collective.
-    // Augmentations are tiny too.
-    const bool rerun = is_cheap(node) || (what == Recompute::segments && segment != last_segment &&
-                                          !std::holds_alternative<op::BatchMoments>(node.op) &&
-                                          !std::holds_alternative<op::DrawAugmentation>(node.op));
+    const bool rerun = is_rerun(node, segment);
     for (TensorId out : node.out) {
       if (out != no_tensor) kept[out] = !rerun;
     }
@@ -114,9 +113,9 @@ std::vector<bool> choose_kept(const Graph& graph, const Cuts& segments, Recomput
   return kept;
 }
 
-class Rerun {
+class Rerunner {
  public:
-  Rerun(Graph& graph, std::vector<bool> kept)
+  Rerunner(Graph& graph, std::vector<bool> kept)
       : graph_(graph), writer_(graph.writers()), kept_(std::move(kept)), copy_(kept_.size(), no_tensor) {}
 
   std::vector<Node> rewrite(const Cuts& segments, Recompute what) {
@@ -127,8 +126,9 @@ class Rerun {
         const int now = what == Recompute::segments ? stage_of(segments, node.layer) : node.layer;
         if (std::exchange(segment, now) != now) std::ranges::fill(copy_, no_tensor);
         for (TensorId& in : node.in) in = available(in);
-      } else if (node.out.size() > 1 && node.out[1] != no_tensor && !kept_[node.out[1]]) {
-        node.out[1] = no_tensor;  // masks and choices serve only the backward pass, so the rerun writes them
+      } else if (const std::optional<op::Slot> slot = backward_only_output(node.op)) {
+        TensorId& mask = slot->of(node);
+        if (mask != no_tensor && !kept_[mask]) mask = no_tensor;  // the rerun writes it
       }
       nodes_.push_back(std::move(node));
     }
@@ -164,7 +164,7 @@ void recompute(Graph& graph, const Cuts& cuts, Recompute what) {
   Cuts segments = what == Recompute::segments ? choose_segments(graph) : Cuts{0};
   segments.insert(segments.end(), cuts.begin(), cuts.end());
   std::ranges::sort(segments);
-  graph.nodes = Rerun(graph, choose_kept(graph, segments, what)).rewrite(segments, what);
+  graph.nodes = Rerunner(graph, choose_kept(graph, segments, what)).rewrite(segments, what);
 }
 
 }  // namespace dpdemo

@@ -10,9 +10,10 @@ enum class Recompute {
   segments,  // nearly the whole forward pass
 };
 
-// Trades compute for memory, after Chen et al., "Training Deep Nets with Sublinear Memory Cost" (2016).
-// The network is divided into segments, and the forward pass keeps only what passes between them. The
-// backward pass runs each segment again just before it needs its activations. No segment spans a cut.
+// Activation checkpointing trades compute for memory, after Chen et al., "Training Deep Nets with Sublinear
+// Memory Cost" (2016). The network is divided into segments, and the forward pass keeps only what passes
+// between them. The backward pass runs each segment again just before it needs its activations. No segment
+// spans a cut.
 void recompute(Graph& graph, const Cuts& cuts, Recompute what);
 
 }  // namespace dpdemo

@@ -4,12 +4,8 @@
 
 #include "core/step_state.h"
 #include "core/units.h"
+#include "plan/cost.h"
 
-// A learner's sums lie in one buffer, in the order in which the backward pass completes them:
-//
-//   | filters, last layer first, in buckets | vectors | running statistics | other statistics | loss |
-//
-// Its weights and its optimizer's moments follow the same order.
 namespace dpdemo {
 namespace {
 
@@ -19,13 +15,6 @@ constexpr int64_t granule = alignment / 2;
 // More buckets start the link sooner, and each costs a collective's latency.
 constexpr int64_t wanted_buckets = 8;
 constexpr int64_t least_bucket_elements = 64 * KiB;
-
-struct Range {
-  int64_t first = 0;
-  int64_t count = 0;
-
-  int64_t end() const { return first + count; }
-};
 
 View part(const View& flat, const Range& range) {
   return range.count == 0 ? View{} : flat.slice(range.first, {range.count});
@@ -39,116 +28,107 @@ View add_buffer(State& state, Use use, const TensorType& type) {
   return {type, static_cast<int>(state.buffers.size()) - 1};
 }
 
+// `variables` are indices into the graph's, last layer first.
+FlatOrder arrange(const Graph& graph, const std::vector<int>& variables, int owners) {
+  const auto of_kind = [&](Variable::Kind kind) {
+    std::vector<int> found = variables;
+    std::erase_if(found, [&](int index) { return graph.variables[index].kind != kind; });
+    return found;
+  };
+  const auto elements = [&](int variable) {
+    return graph.tensors[graph.variables[variable].value].elements();
+  };
+  FlatOrder order;
+  int64_t end = 0;
+  const auto append = [&](int variable) {
+    order.position[variable] = end;
+    end += round_up(elements(variable), granule);
+  };
+
+  const std::vector<int> filters = of_kind(Variable::Kind::filter);
+  int64_t total = 0;
+  for (int filter : filters) total += elements(filter);
+  const int64_t group_size = std::max(total / wanted_buckets, least_bucket_elements);
+  for (int filter : filters) {
+    append(filter);
+    if (end - order.filters.count < group_size && filter != filters.back()) continue;
+    end = round_up(end, granule * owners);
+    order.filter_groups.push_back({order.filters.count, end - order.filters.count});
+    order.filters.count = end;
+  }
+
+  const auto append_all = [&](Variable::Kind kind) {
+    const int64_t first = end;
+    std::ranges::for_each(of_kind(kind), append);
+    return Range{first, end - first};
+  };
+  order.vectors = append_all(Variable::Kind::vector);
+  order.running = append_all(Variable::Kind::running);
+  order.statistics = append_all(Variable::Kind::statistic);
+  return order;
+}
+
 // Lays out one learner's variables on one device.
 class LearnerBuilder {
  public:
-  // `variables` are indices into the graph's, last layer first.
-  LearnerBuilder(State& state, const Graph& graph, std::vector<int> variables, const Layout& layout,
-                 int replica)
+  LearnerBuilder(State& state, const Graph& graph, const std::vector<int>& variables, const Holding& holding)
       : state_(state),
         graph_(graph),
-        variables_(std::move(variables)),
-        owners_(layout.sharded ? layout.replicas : 1),
-        owner_(layout.sharded ? replica : 0) {}
+        order_(arrange(graph, variables, holding.owners)),
+        division_(holding.divide(order_)) {
+    std::erase_if(division_.updated, [](const Range& range) { return range.count == 0; });
+  }
 
   LearnerState build(const Learner& learner) && {
-    arrange();
     allocate(learner);
-    make_buckets();
+    for (const Range& range : division_.buckets)
+      own_.buckets.push_back(
+          {part(sums_, range), range.end() <= order_.filters.end() ? values(range) : View{}});
     make_update_parts();
     place_variables();
     return std::move(own_);
   }
 
  private:
-  std::vector<int> variables(Variable::Kind kind) const {
-    std::vector<int> found = variables_;
-    std::erase_if(found, [&](int index) { return graph_.variables[index].kind != kind; });
-    return found;
-  }
-
   const TensorType& type_of(int variable) const { return graph_.tensors[graph_.variables[variable].value]; }
-
-  // Gives each variable its place in the flat order.
-  void arrange() {
-    int64_t end = 0;
-    const auto append = [&](int variable) {
-      position_[variable] = end;
-      end += round_up(type_of(variable).elements(), granule);
-    };
-
-    const std::vector<int> filters = variables(Variable::Kind::filter);
-    int64_t total = 0;
-    for (int filter : filters) total += type_of(filter).elements();
-    const int64_t bucket_size = std::max(total / wanted_buckets, least_bucket_elements);
-    for (int filter : filters) {
-      filter_type_ = type_of(filter).dtype;
-      append(filter);
-      if (end - filters_.count < bucket_size && filter != filters.back()) continue;
-      end = round_up(end, granule * owners_);  // so that it divides into aligned parts
-      filter_buckets_.push_back({filters_.count, end - filters_.count});
-      filters_.count = end;
-    }
-
-    const auto append_all = [&](Variable::Kind kind) {
-      const int64_t first = end;
-      std::ranges::for_each(variables(kind), append);
-      return Range{first, end - first};
-    };
-    vectors_ = append_all(Variable::Kind::vector);
-    running_ = append_all(Variable::Kind::running);
-    statistics_ = append_all(Variable::Kind::statistic);
-  }
 
   View flat(Use use, int64_t elements, DType type = DType::f32) {
     return add_buffer(state_, use, {type, {elements}});
   }
 
   void allocate(const Learner& learner) {
-    filter_values_ = flat(Use::weights, filters_.count, filter_type_);
-    if (filter_type_ != DType::f32) master_ = flat(Use::weights, filters_.count / owners_);
-    other_values_ = flat(Use::weights, statistics_.end() - filters_.end());
-    if (learner.averaging > 0) average_ = flat(Use::weights, vectors_.end());
+    DType filter_type = DType::f32;
+    for (const auto& [index, first] : order_.position) {
+      if (first < order_.filters.end()) filter_type = type_of(index).dtype;
+    }
+    int64_t updated = 0;
+    for (const Range& range : division_.updated) updated += range.count;
 
-    sums_ = flat(Use::gradients, statistics_.end() + 1);
-    own_.running = values(running_);
-    own_.running_sum = part(sums_, running_);
-    own_.loss = part(sums_, {statistics_.end(), 1});
+    filter_values_ = flat(Use::weights, order_.filters.count, filter_type);
+    if (filter_type != DType::f32) master_ = flat(Use::weights, updated - order_.vectors.count);
+    other_values_ = flat(Use::weights, order_.statistics.end() - order_.filters.end());
+    if (learner.averaging > 0) average_ = flat(Use::weights, order_.vectors.end());
+
+    sums_ = flat(Use::gradients, order_.elements());
+    own_.running = values(order_.running);
+    own_.running_sum = part(sums_, order_.running);
+    own_.loss = part(sums_, {order_.statistics.end(), 1});
 
     for (int i = 0; i < moment_count(learner.optimizer); ++i) {
-      moments_.push_back(flat(Use::optimizer, filters_.count / owners_ + vectors_.count));
+      moments_.push_back(flat(Use::optimizer, updated));
     }
     own_.step_state = flat(Use::optimizer, sizeof(StepState), DType::u8);
   }
 
   // What the operators read.
   View values(const Range& range) const {
-    if (range.first < filters_.end()) return part(filter_values_, range);
-    return part(other_values_, {range.first - filters_.end(), range.count});
+    if (range.first < order_.filters.end()) return part(filter_values_, range);
+    return part(other_values_, {range.first - order_.filters.end(), range.count});
   }
 
-  // The small sums are the last to be complete, so they travel with the last bucket. Sharded buckets are
-  // scattered rather than reduced, and there they need one of their own.
-  void make_buckets() {
-    for (const Range& range : filter_buckets_) {
-      own_.buckets.push_back({part(sums_, range), owners_ > 1 ? values(range) : View{}});
-    }
-    const bool apart = owners_ > 1 || filter_buckets_.empty();
-    const int64_t first = apart ? filters_.end() : filter_buckets_.back().first;
-    if (apart) own_.buckets.emplace_back();
-    own_.buckets.back().sums = part(sums_, {first, sums_.elements() - first});
-  }
-
-  // The device updates all filters, or its part of each bucket, and all vectors.
   void make_update_parts() {
-    for (const Range& bucket : owners_ > 1 ? filter_buckets_ : std::vector{filters_}) {
-      owned_.push_back({bucket.first + owner_ * (bucket.count / owners_), bucket.count / owners_});
-    }
-    owned_.push_back(vectors_);
-    std::erase_if(owned_, [](const Range& range) { return range.count == 0; });
-
     int64_t packed = 0;  // the master weights and moments have no gaps for what others own
-    for (const Range& range : owned_) {
+    for (const Range& range : division_.updated) {
       UpdatePart update{part(sums_, range), values(range)};
       if (update.master.dtype != DType::f32) {
         update.working = update.master;
@@ -161,15 +141,15 @@ class LearnerBuilder {
 
     // Every device keeps the whole average. With only a part of the master weights, it follows the working
     // ones.
-    for (const Range& range : {filters_, vectors_}) {
+    for (const Range& range : {order_.filters, order_.vectors}) {
       if (!average_ || range.count == 0) continue;
-      const bool whole_master = master_ && owners_ == 1 && range.first == 0;
+      const bool whole_master = master_ && master_.elements() == range.count && range.first == 0;
       own_.averages.push_back({whole_master ? master_ : values(range), part(average_, range)});
     }
   }
 
   void place_variables() {
-    for (const auto& [index, first] : position_) {
+    for (const auto& [index, first] : order_.position) {
       const Shape& shape = type_of(index).shape;
       const Range range{first, type_of(index).elements()};
       Placement placement{.variable = graph_.variables[index],
@@ -182,9 +162,10 @@ class LearnerBuilder {
         ++placement.bucket;
       }
 
-      for (size_t i = 0; i < owned_.size(); ++i) {
-        const int64_t begin = std::max(first, owned_[i].first);
-        const Range shared{begin - owned_[i].first, std::min(range.end(), owned_[i].end()) - begin};
+      for (size_t i = 0; i < division_.updated.size(); ++i) {
+        const int64_t begin = std::max(first, division_.updated[i].first);
+        const Range shared{begin - division_.updated[i].first,
+                           std::min(range.end(), division_.updated[i].end()) - begin};
         if (shared.count <= 0) continue;
         const UpdatePart& update = own_.parts[i];
         if (update.working) placement.master.push_back({begin - first, part(update.master, shared)});
@@ -198,15 +179,8 @@ class LearnerBuilder {
 
   State& state_;
   const Graph& graph_;
-  std::vector<int> variables_;
-  int owners_;  // among whom the filters' updates are divided
-  int owner_;
-
-  std::map<int, int64_t> position_;
-  Range filters_, vectors_, running_, statistics_;
-  std::vector<Range> filter_buckets_;
-  std::vector<Range> owned_;
-  DType filter_type_ = DType::f32;
+  FlatOrder order_;
+  Division division_;
   View filter_values_, master_, other_values_, average_, sums_;
   std::vector<View> moments_;
   LearnerState own_;
@@ -222,13 +196,13 @@ void place_frozen(State& state, const Graph& graph, int index, bool trains) {
   state.placements.emplace(index, std::move(placement));
 }
 
-void make_inbox(State& state, const std::vector<const StagedGraph*>& graphs, int stage) {
+void make_inbox(State& state, const std::vector<const Graph*>& graphs) {
   const auto read = [&](TensorId Graph::*input) {
     return std::ranges::any_of(graphs,
-                               [&](const StagedGraph* one) { return one->reads(stage, one->graph.*input); });
+                               [&](const Graph* one) { return state.layers.read(*one, one->*input); });
   };
   if (!read(&Graph::pixels) && !read(&Graph::labels) && !read(&Graph::keys)) return;
-  const Graph& graph = graphs[0]->graph;
+  const Graph& graph = *graphs[0];
   const auto room = [&](TensorId tensor) { return round_up(graph.tensors[tensor].bytes(), alignment); };
   Inbox& inbox = state.inbox;
   inbox.labels_offset = room(graph.keys);
@@ -238,48 +212,38 @@ void make_inbox(State& state, const std::vector<const StagedGraph*>& graphs, int
     state.inbox_view = add_buffer(state, Use::activations, {DType::u8, {inbox.bytes}});
 }
 
-// The CPU back end rearranges a filter, and widens 16-bit images one or more at a time. The budget does not
-// depend on the batch.
-int64_t cpu_workspace_bytes(const Graph& graph, const Cuts& cuts, int stage) {
-  int64_t most = 0;
-  for (const Node& node : graph.nodes) {
-    const bool convolves =
-        std::holds_alternative<op::Conv>(node.op) || std::holds_alternative<op::ConvInputGrad>(node.op);
-    if (stage_of(cuts, node.layer) != stage) continue;
-    if (std::holds_alternative<op::QuantizedConv>(node.op)) {  // a linear one gathers six images' bytes
-      most = std::max(most, 2 * graph.tensors[node.in[0]].elements() / graph.workload.images);
-    }
-    if (!convolves) continue;
-    const TensorType& x = graph.tensors[node.in[0]];
-    const int64_t images = x.elements() + graph.tensors[node.out[0]].elements();
-    most = std::max(most, 3 * graph.tensors[node.in[1]].elements() + images / x.shape[0]);
-  }
-  return 16 * MiB + most * size_of(DType::f32);
-}
-
 }  // namespace
 
-State lay_out_state(const std::vector<const StagedGraph*>& graphs, const PlanRequest& request,
-                    const Cuts& cuts, int replica, int stage) {
-  const Graph& graph = graphs[0]->graph;
-  State state;
-  std::vector<std::vector<int>> learned(request.learners.size());
+bool Layers::read(const Graph& graph, TensorId tensor) const {
+  return tensor != no_tensor && std::ranges::any_of(graph.nodes, [&](const Node& node) {
+           return have(node.layer) && std::ranges::count(node.in, tensor) > 0;
+         });
+}
+
+State lay_out_state(const std::vector<const Graph*>& graphs, const std::vector<Learner>& learners,
+                    const Holding& holding, const BackendNeeds& backend) {
+  const Graph& graph = *graphs[0];
+  const bool trains = graph.workload.training;
+  State state{holding.layers};
+  std::vector<std::vector<int>> learned(trains ? learners.size() : 0);
   for (int index = static_cast<int>(graph.variables.size()) - 1; index >= 0; --index) {
     const Variable& variable = graph.variables[index];
-    if (stage_of(cuts, variable.layer) != stage) continue;
-    if (variable.learner == Variable::frozen || !request.trains()) {
-      place_frozen(state, graph, index, request.trains());
+    if (!state.layers.have(variable.layer)) continue;
+    if (variable.learner == Variable::frozen || !trains) {
+      place_frozen(state, graph, index, trains);
     } else {
       learned.at(variable.learner).push_back(index);
     }
   }
-  for (size_t i = 0; i < learned.size() && request.trains(); ++i) {
-    state.learners.push_back(
-        LearnerBuilder(state, graph, learned[i], request.layout, replica).build(request.learners[i]));
+  for (size_t i = 0; i < learned.size(); ++i)
+    state.learners.push_back(LearnerBuilder(state, graph, learned[i], holding).build(learners[i]));
+  make_inbox(state, graphs);
+
+  int64_t workspace = backend.workspace(op::FinishStep{}, {});  // a stage may have no node in this phase
+  for (const Node& node : graph.nodes) {
+    if (state.layers.have(node.layer))
+      workspace = std::max(workspace, backend.workspace(node.op, operand_types(graph, node)));
   }
-  make_inbox(state, graphs, stage);
-  const int64_t workspace =
-      request.workspace_bytes > 0 ? request.workspace_bytes : cpu_workspace_bytes(graph, cuts, stage);
   state.workspace = add_buffer(state, Use::workspace, {DType::u8, {workspace}});
   return state;
 }

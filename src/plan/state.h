@@ -1,14 +1,64 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <vector>
 
 #include "graph/graph.h"
+#include "plan/backend_needs.h"
 #include "plan/program.h"
-#include "plan/request.h"
-#include "plan/staged_graph.h"
 
 namespace dpdemo {
+
+// An optimizer, for the variables that name it. A classifier has one, and a GAN one for each network.
+struct Learner {
+  Op optimizer = op::Sgd{};
+  double rate_factor = 1;  // on the run's learning rate
+  float averaging = 0;     // how far its averaged variables' averages move towards them in a step
+};
+
+// The layers that one device holds.
+struct Layers {
+  int first = 0;
+  int end = 0;
+
+  bool have(int layer) const { return first <= layer && layer < end; }
+  bool end_of(const Graph& graph) const { return end == std::ssize(graph.layers); }  // and so have the loss
+  bool read(const Graph& graph, TensorId tensor) const;
+};
+
+struct Range {
+  int64_t first = 0;
+  int64_t count = 0;
+
+  int64_t end() const { return first + count; }
+};
+
+// A learner's sums lie in one buffer, in the order in which the backward pass completes them:
+//
+//   | filters, last layer first, in groups | vectors | running statistics | other statistics | loss |
+//
+// Its weights and its optimizer's moments follow the same order.
+struct FlatOrder {
+  std::map<int, int64_t> position;  // by index in Graph::variables
+  std::vector<Range> filter_groups;
+  Range filters, vectors, running, statistics;
+
+  int64_t elements() const { return statistics.end() + 1; }
+};
+
+// What a parallel mode makes of that order.
+struct Division {
+  std::vector<Range> buckets;  // they cover all the sums
+  std::vector<Range> updated;  // the parameters that this device runs the optimizer on
+};
+
+// What one device is to hold.
+struct Holding {
+  Layers layers;
+  int owners = 1;  // each group of filters is padded so that it divides into this many aligned parts
+  std::function<Division(const FlatOrder&)> divide;
+};
 
 // Where one of the network's variables lies on a device.
 struct Placement {
@@ -31,7 +81,7 @@ struct Placement {
 // Sums that cross the link in one collective, as soon as the last of them is complete.
 struct Bucket {
   View sums;
-  View weights;  // if sharded: these sums' weights, to be gathered after the update
+  View weights;  // that these are the gradients of, if they are all filters
 };
 
 // The operands of one launch of the optimizer.
@@ -75,6 +125,7 @@ struct LearnerState {
 
 // A device's lasting memory.
 struct State {
+  Layers layers;
   std::vector<Buffer> buffers;
   std::map<int, Placement> placements;  // by index in Graph::variables; only this stage's
   std::vector<LearnerState> learners;   // all of them, also on a stage that has none of one's variables
@@ -84,8 +135,8 @@ struct State {
 };
 
 // `graphs` are those of all phases, for the replica's largest micro-batch.
-State lay_out_state(const std::vector<const StagedGraph*>& graphs, const PlanRequest& request,
-                    const Cuts& cuts, int replica, int stage);
+State lay_out_state(const std::vector<const Graph*>& graphs, const std::vector<Learner>& learners,
+                    const Holding& holding, const BackendNeeds& backend);
 
 // How many values the optimizer keeps for each parameter.
 int moment_count(const Op& optimizer);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "plan/accesses.h"
 
 namespace dpdemo {
 namespace {
@@ -65,37 +66,36 @@ class ProgramCheck {
     }
   }
 
-  // A vector clock: for each stream, how many of its instructions are sure to have finished.
-  using Clock = std::array<size_t, stream_count>;
-
   void check_order() const {
-    const std::vector<Instruction>& instructions = program_.instructions;
-    std::array<std::vector<int>, stream_count> streams;
-    std::vector<Clock> clocks;  // as of each instruction's end
-    for (int index = 0; index < std::ssize(instructions); ++index) {
-      const Instruction& instruction = instructions[index];
+    // A vector clock: for each stream, its latest instruction that is sure to have finished, or -1.
+    using Clock = std::array<int, stream_count>;
+    const int count = static_cast<int>(program_.instructions.size());
+    std::vector<Clock> clocks(count);  // as of each instruction's end
+    Clock none;
+    none.fill(-1);
+    Clock latest = none;
+    Accesses accesses(program_);
+    for (int index = 0; index < count; ++index) {
+      const Instruction& instruction = program_.instructions[index];
       const auto own = static_cast<size_t>(instruction.stream);
-      Clock clock = streams[own].empty() ? Clock{} : clocks[streams[own].back()];
+      Clock& clock = clocks[index] = latest[own] < 0 ? none : clocks[latest[own]];
       for (int earlier : instruction.after) {
         if (earlier < 0 || earlier >= index)
           reject(index, "waits for an instruction that does not come before it");
         for (size_t s = 0; s < stream_count; ++s) clock[s] = std::max(clock[s], clocks[earlier][s]);
       }
-      if (index > 0 && clock[static_cast<size_t>(Stream::compute)] == 0)
+      if (index > 0 && clock[static_cast<size_t>(Stream::compute)] < 0)
         reject(index, "may run before the program starts");
 
+      const Accesses::Latest conflicts = accesses.add(index);
       for (size_t s = 0; s < stream_count; ++s) {
-        for (size_t at = clock[s]; at < streams[s].size(); ++at) {
-          const int other = streams[s][at];
-          if (index + 1 == std::ssize(instructions)) reject(other, "may still run after the program ends");
-          if (conflict(program_, instruction, instructions[other])) {
-            reject(index, fmt::format("races with instruction {} ({})", other, name_of(instructions[other])));
-          }
-        }
+        if (index + 1 == count && clock[s] < latest[s])
+          reject(latest[s], "may still run after the program ends");
+        if (const int other = conflicts[s]; other > std::max(clock[s], 0))
+          reject(index,
+                 fmt::format("races with instruction {} ({})", other, name_of(program_.instructions[other])));
       }
-      streams[own].push_back(index);
-      ++clock[own];
-      clocks.push_back(clock);
+      latest[own] = clock[own] = index;
     }
   }
 
@@ -136,29 +136,26 @@ class LinkCalls {
   size_t call_ = 0;
 };
 
-// Everyone who has to be there, the caller included.
-Group parties(const Collective& call, int rank) {
-  if (call.kind != Collective::Kind::send && call.kind != Collective::Kind::receive) return call.group;
-  return {std::min(rank, call.group[0]), std::max(rank, call.group[0])};
-}
-
 Collective::Kind counterpart(Collective::Kind kind) {
   if (kind == Collective::Kind::send) return Collective::Kind::receive;
   return kind == Collective::Kind::receive ? Collective::Kind::send : kind;
 }
 
-// Completes `rank`'s next call if all its parties have reached it.
-bool try_call(std::vector<LinkCalls>& ranks, int rank) {
+// Completes `rank`'s next call if all its parties have reached it. The first of them does that for all.
+bool try_call(const Plan& plan, std::vector<LinkCalls>& ranks, int rank) {
   const Instruction* own = ranks[rank].next();
   if (own == nullptr) return false;
   const auto& call = std::get<Collective>(own->action);
-  const Group group = parties(call, rank);
+  const Group group = plan.devices[rank].parties(call, rank);
+  if (rank != group[0]) return false;
   for (int member : group) {
     if (member == rank) continue;
     const Instruction* theirs = ranks.at(member).next();
     if (theirs == nullptr) return false;
     const auto& their_call = std::get<Collective>(theirs->action);
-    if (their_call.kind != counterpart(call.kind) || parties(their_call, member) != group) return false;
+    if (their_call.kind != counterpart(call.kind) ||
+        plan.devices[member].parties(their_call, member) != group)
+      return false;
     if (TensorType(payload(*own)) != TensorType(payload(*theirs))) {
       fail(Failure::internal, "invalid plan: {} has {} on device {}, but {} on device {}", name_of(*own),
            to_string(payload(*own)), rank, to_string(payload(*theirs)), member);
@@ -168,10 +165,10 @@ bool try_call(std::vector<LinkCalls>& ranks, int rank) {
   return true;
 }
 
-void check_calls(std::vector<LinkCalls> ranks) {
+void check_calls(const Plan& plan, std::vector<LinkCalls> ranks) {
   for (bool moved = true; moved;) {
     moved = false;
-    for (int rank = 0; rank < std::ssize(ranks); ++rank) moved = try_call(ranks, rank) || moved;
+    for (int rank = 0; rank < std::ssize(ranks); ++rank) moved = try_call(plan, ranks, rank) || moved;
   }
   std::string stuck;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
@@ -187,14 +184,22 @@ void verify(const Plan& plan) {
   // Not every step has every phase, so each must be complete in itself.
   std::vector phases(plan.phases.size(), std::vector<LinkCalls>(plan.devices.size()));
   std::vector<LinkCalls> evaluation(plan.devices.size());
+  for (const DevicePlan& device : plan.devices.distinct) {
+    for (const Program* program : device.programs())
+      ProgramCheck(*program, device.rank, device.arena_bytes).run();
+  }
   for (int rank = 0; rank < std::ssize(plan.devices); ++rank) {
     const DevicePlan& device = plan.devices[rank];
-    for (const Program* program : device.programs()) ProgramCheck(*program, rank, device.arena_bytes).run();
-    for (const Repeat& repeat : device.step) phases.at(repeat.phase)[rank].add(repeat.program, repeat.times);
-    evaluation[rank].add(device.evaluate, 1);
+    if (rank == device.rank) {
+      for (const Repeat& repeat : device.step)
+        phases.at(repeat.phase)[rank].add(repeat.program, repeat.times);
+      evaluation[rank].add(device.evaluate, 1);
+    }
+    for (std::vector<LinkCalls>& phase : phases) phase[rank] = phase[device.rank];
+    evaluation[rank] = evaluation[device.rank];
   }
-  for (std::vector<LinkCalls>& phase : phases) check_calls(std::move(phase));
-  check_calls(std::move(evaluation));
+  for (std::vector<LinkCalls>& phase : phases) check_calls(plan, std::move(phase));
+  check_calls(plan, std::move(evaluation));
 }
 
 }  // namespace dpdemo

@@ -21,17 +21,18 @@ struct TestCounts {
 // padded with whatever the inbox held, and the padding's logits are not counted.
 TestCounts test_own_stretch(const Job& job, Executor& executor, int own_rank) {
   const DevicePlan& plan = job.plan.devices[own_rank];
+  const Shard& shard = job.plan.shard_of(own_rank);
   const Images& test = *job.data.test;
   int64_t images_before = 0;
-  for (int rank : plan.replicas) images_before += rank < own_rank ? job.plan.devices[rank].shard.images() : 0;
+  for (int rank : plan.replicas) images_before += rank < own_rank ? job.plan.shard_of(rank).images() : 0;
   const auto position = [&](int64_t images) { return test.size() * images / job.plan.graph.workload.batch; };
-  const int64_t end = position(images_before + plan.shard.images());
+  const int64_t end = position(images_before + shard.images());
 
   TestCounts counts;
   const int64_t classes = std::ssize(job.data.classes);
   const auto image_bytes = static_cast<size_t>(job.data.shape.bytes());
-  for (int64_t first = position(images_before); first < end; first += plan.shard.largest()) {
-    const Slice slice{first, std::min(plan.shard.largest(), end - first)};
+  for (int64_t first = position(images_before); first < end; first += shard.largest()) {
+    const Slice slice{first, std::min(shard.largest(), end - first)};
     const auto fill = [&](Port /*port*/, std::span<std::byte> inbox) {
       auto* pixels = reinterpret_cast<uint8_t*>(inbox.data() + plan.state.inbox.pixels_offset);
       read_images(test, first, slice.images, {pixels, slice.images * image_bytes}, decoding_threads(job));

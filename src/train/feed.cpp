@@ -16,9 +16,10 @@ int decoding_threads(const Job& job) {
   return static_cast<int>(std::clamp<size_t>(cores, 1, 16));
 }
 
-Feed::Feed(const Job& job, const DevicePlan& device, int64_t steps_done)
+Feed::Feed(const Job& job, int rank, int64_t steps_done)
     : job_(job),
-      device_(device),
+      shard_(job.plan.shard_of(rank)),
+      inbox_(job.plan.devices[rank].state.inbox),
       filled_{steps_done},
       requested_{steps_done},
       prefetcher_(
@@ -27,10 +28,10 @@ Feed::Feed(const Job& job, const DevicePlan& device, int64_t steps_done)
 
 SampleRequest Feed::next(Cursor& cursor) const {
   const std::vector<Phase>& phases = job_.plan.phases;
-  const Slice slice = device_.shard.slice(cursor.micro_batch);
+  const Slice slice = shard_.slice(cursor.micro_batch);
   const SampleRequest request{cursor.steps_done * job_.plan.graph.workload.batch + slice.first, slice.images,
-                              phases[cursor.phase].reads_pixels && device_.state.inbox.has_pixels()};
-  if (++cursor.micro_batch < device_.shard.micro_batches()) return request;
+                              phases[cursor.phase].reads_pixels && inbox_.has_pixels()};
+  if (++cursor.micro_batch < shard_.micro_batches()) return request;
   cursor.micro_batch = 0;
   do {
     if (++cursor.phase == phases.size()) cursor = {cursor.steps_done + 1};
@@ -39,11 +40,10 @@ SampleRequest Feed::next(Cursor& cursor) const {
 }
 
 void Feed::fill(std::span<std::byte> inbox) {
-  const Inbox& layout = device_.state.inbox;
   const SampleRequest request = next(filled_);
   const int64_t pixels = request.pixels ? request.images * job_.data.shape.bytes() : 0;
-  prefetcher_.read({field<uint8_t>(inbox, layout.pixels_offset, pixels),
-                    field<int32_t>(inbox, layout.labels_offset, request.images),
+  prefetcher_.read({field<uint8_t>(inbox, inbox_.pixels_offset, pixels),
+                    field<int32_t>(inbox, inbox_.labels_offset, request.images),
                     field<uint64_t>(inbox, 0, request.images)});
 }
 

@@ -16,7 +16,7 @@ int decoding_threads(const Job& job);
 class Feed {
  public:
   // It starts with the step after `steps_done`.
-  Feed(const Job& job, const DevicePlan& device, int64_t steps_done);
+  Feed(const Job& job, int rank, int64_t steps_done);
 
   // `inbox` is the host's copy of the device's.
   void fill(std::span<std::byte> inbox);
@@ -32,7 +32,8 @@ class Feed {
   SampleRequest next(Cursor& cursor) const;
 
   const Job& job_;
-  const DevicePlan& device_;
+  const Shard& shard_;
+  const Inbox& inbox_;
   Cursor filled_;
   Cursor requested_;  // runs ahead
   Prefetcher prefetcher_;

@@ -4,7 +4,7 @@
 
 #include "models/gans.h"
 #include "models/models.h"
-#include "plan/request.h"
+#include "parallel/request.h"
 
 namespace dpdemo {
 

@@ -15,7 +15,7 @@ namespace {
 bool draw_samples(const Checkup& at, Picture& grid, int side) {
   const DevicePlan& plan = at.job.plan.devices[at.host.rank()];
   const int64_t count = int64_t{grid.shape.width / side} * (grid.shape.height / side);
-  const int64_t at_once = plan.shard.largest();
+  const int64_t at_once = at.job.plan.shard_of(at.host.rank()).largest();
   bool drawn_here = false;
   bool any_finite = false;
   for (int64_t first = 0; first < count; first += at_once) {

@@ -26,6 +26,7 @@ JobResult run_job(const Job& given) {
   if (!job.recipe)
     job.recipe =
         make_recipe(find_model(job.sample_every > 0 ? "dcgan" : "cnn"), {.sample_every = job.sample_every});
+  expect(given.plan.runnable, "a job's plan comes from make_plan");
   const SharedArray<Pauses::Board> board(1);
   const auto train = [&](const Rank& rank, Device& device, Link& host) {
     const RankResult result =

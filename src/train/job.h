@@ -10,7 +10,7 @@
 
 #include "core/step_state.h"
 #include "data/sampler.h"
-#include "plan/plan.h"
+#include "parallel/planner.h"
 #include "runtime/backend.h"
 #include "runtime/executor.h"
 #include "train/checkpoint.h"
@@ -107,7 +107,7 @@ struct JobResult {
 };
 
 // The rank that reports progress: the first replica's last stage.
-inline int lead_rank(const Plan& plan) { return plan.devices.back().stage; }
+inline int lead_rank(const Plan& plan) { return plan.stages() - 1; }
 
 // Whether this process has the run's folder and shows its result: the one that has the lead rank.
 bool owns_run(const Plan& plan);

@@ -27,7 +27,7 @@ class Trainer {
         device_(device),
         host_(host),
         executor_(device, plan_, job.times_operators),
-        feed_(job, plan_, job.steps_done),
+        feed_(job, host.rank(), job.steps_done),
         clock_(job.plan, executor_, host),
         pauses_(job, host, board),
         divergence_(job) {}

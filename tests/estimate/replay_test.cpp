@@ -40,7 +40,12 @@ Repeat program(const std::vector<Instruction>& body, int64_t times = 1, int phas
 
 Plan plan_of(const std::vector<std::vector<Repeat>>& steps, std::vector<Phase> phases = {Phase{}}) {
   Plan plan{.phases = std::move(phases)};
-  for (const std::vector<Repeat>& step : steps) plan.devices.push_back({.step = step});
+  plan.cuts = {0, 1};
+  for (const std::vector<Repeat>& step : steps) {
+    const size_t rank = plan.devices.size();
+    plan.devices.distinct.push_back({.rank = static_cast<int>(rank), .step = step});
+    plan.devices.choice.push_back(rank);
+  }
   return plan;
 }
 
@@ -77,7 +82,8 @@ TEST(Replay, StagesThatTakeTurnsIdleHalfTheTimeInEveryRun) {
   const Repeat second =
       program({call(Kind::receive, {0}, 1, 0), work(7, {1}), call(Kind::send, {0}, 1, 2)}, times);
   const Estimate result = estimate(plan_of({{first}, {second}}), toy_system(2));
-  for (const DeviceEstimate& device : result.devices) expect_split(device, 7 * times, 2 * times, 7 * times);
+  for (const DeviceEstimate& device : result.devices.distinct)
+    expect_split(device, 7 * times, 2 * times, 7 * times);
 }
 
 TEST(Replay, ALazyPhaseCountsAsOftenAsItIsDue) {

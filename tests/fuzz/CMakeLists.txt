@@ -18,6 +18,6 @@ foreach(folder src/core src/data src/graph models)
   add_subdirectory(${PROJECT_SOURCE_DIR}/${folder} ${folder})
 endforeach()
 
-add_executable(fuzz fuzz.cpp ${PROJECT_SOURCE_DIR}/src/plan/schedule.cpp)
+add_executable(fuzz fuzz.cpp ${PROJECT_SOURCE_DIR}/src/parallel/schedule.cpp)
 dpdemo_configure(fuzz)
 target_link_libraries(fuzz PRIVATE dpdemo_data dpdemo_models)

@@ -12,7 +12,7 @@
 #include "data/media/decoders.h"
 #include "data/safetensors.h"
 #include "models/network_file.h"
-#include "plan/schedule.h"
+#include "parallel/schedule.h"
 
 namespace dpdemo {
 namespace {

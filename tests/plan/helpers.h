@@ -2,8 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include "backends/cpu/needs.h"
 #include "core/error.h"
-#include "plan/plan.h"
+#include "parallel/planner.h"
 #include "train/classifier.h"
 
 namespace dpdemo::test {
@@ -20,11 +21,26 @@ inline PlanRequest request_for(const std::string& name, const Layout& layout,
           .layout = layout,
           .learners = {{op::Sgd{.momentum = 0.9F}}},
           .dynamic_loss_scale = precision == Precision::fp16,
-          .evaluates = true};
+          .evaluates = true,
+          .backend = {.workspace = cpu_needs().workspace}};
 }
 
 inline auto fails_with(const std::string& text) {
   return testing::ThrowsMessage<Error>(testing::HasSubstr(text));
+}
+
+// Whether the two touch the same bytes, with at least one of them writing.
+inline bool conflict(const Program& program, const Instruction& a, const Instruction& b) {
+  bool found = false;
+  for_each_operand(a, [&](const View& first, bool first_written) {
+    const int64_t begin = program.address(first);
+    const int64_t end = begin + first.bytes();
+    for_each_operand(b, [&](const View& second, bool second_written) {
+      const int64_t other = program.address(second);
+      found = found || ((first_written || second_written) && other < end && begin < other + second.bytes());
+    });
+  });
+  return found;
 }
 
 // The instructions whose names start so.

@@ -1,7 +1,6 @@
 #include <numeric>
 
-#include "core/units.h"
-#include "plan/search.h"
+#include "backends/cuda/needs.h"
 #include "tests/plan/helpers.h"
 
 namespace dpdemo::test {
@@ -76,7 +75,8 @@ TEST(Plan, TheArenaIsWithin5PercentOfTheLiveBytes) {
     for (const Layout& layout : {Layout{.batch = 64}, Layout{.batch = 64, .recompute = true},
                                  Layout{.replicas = 2, .sharded = true, .batch = 64, .micro_batch = 8},
                                  Layout{.stages = 2, .batch = 64}, Layout{.stages = 4, .batch = 256}}) {
-      for (const DevicePlan& device : plan_memory(request_for(model, layout, Precision::bf16)).devices) {
+      for (const DevicePlan& device :
+           plan_memory(request_for(model, layout, Precision::bf16)).devices.distinct) {
         EXPECT_LE(device.arena_bytes, device.live_bytes * 105 / 100)
             << model << ", " << layout.stages << " stages";
         EXPECT_EQ(std::accumulate(device.bytes.begin(), device.bytes.end(), int64_t{0}), device.arena_bytes);
@@ -99,9 +99,9 @@ TEST(Plan, TheQuickVerdictIsTheFullPlans) {
 
 TEST(Plan, ALargeBatchsFirstLayerBorrowsWorkspaceAtNoCost) {
   PlanRequest request = request_for("resnet50", {.batch = 1024}, Precision::bf16);
-  request.workspace_bytes = 256 * MiB;
+  request.backend = cuda_needs(Precision::bf16, 256 * MiB);
   const int64_t without = arena_of(request);
-  request.pads_channels = true;
+  request.backend = cuda_needs(Precision::bf16);
   const Plan plan = make_plan(request);
   std::vector<int64_t> lent;
   for (const Instruction& instruction : plan.devices[0].step[0].program.instructions) {

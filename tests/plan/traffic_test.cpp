@@ -1,5 +1,5 @@
 // What a GPU's step costs beside its convolutions, counted from the plan.
-#include "core/units.h"
+#include "backends/cuda/needs.h"
 #include "tests/plan/helpers.h"
 
 namespace dpdemo::test {
@@ -9,8 +9,7 @@ Program gpu_step(const std::string& model, Precision precision,
                  const Op& optimizer = op::Sgd{.momentum = 0.9F}) {
   PlanRequest request = request_for(model, {.replicas = 2, .batch = 64}, precision);
   request.learners = {{optimizer}};
-  request.workspace_bytes = 256 * MiB;
-  request.pads_channels = true;
+  request.backend = cuda_needs(precision);
   return make_plan(request).devices[0].step.at(0).program;
 }
 

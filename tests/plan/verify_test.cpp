@@ -35,7 +35,17 @@ TEST(Verifier, PassesRandomNetworksInRandomLayouts) {
   }
 }
 
-Program& step_of(Plan& plan, int rank) { return plan.devices[rank].step[0].program; }
+// So that a fault can be planted in one rank's programs alone.
+DevicePlan& own_plan(Plan& plan, int rank) {
+  if (plan.devices[rank].rank != rank) {
+    plan.devices.distinct.push_back(plan.devices[rank]);
+    plan.devices.choice[rank] = plan.devices.distinct.size() - 1;
+    plan.devices[rank].rank = rank;
+  }
+  return plan.devices[rank];
+}
+
+Program& step_of(Plan& plan, int rank) { return own_plan(plan, rank).step[0].program; }
 
 Plan data_plan() { return make_plan(request_for("cnn", {.replicas = 2, .batch = 4})); }
 Plan pipeline_plan() { return make_plan(request_for("cnn", {.stages = 2, .batch = 4})); }
@@ -55,6 +65,51 @@ TEST(Verifier, NeedsEveryWaitInADataParallelStep) {
     ++waits;
   }
   EXPECT_GE(waits, 5);
+}
+
+// The events and the verifier both follow the arena with Accesses. This compares every pair of instructions.
+TEST(Verifier, AcceptsRandomWaitsExactlyWhenEveryConflictIsOrdered) {
+  int accepted = 0;
+  for (int seed = 0; seed < 400; ++seed) {
+    Dice dice(seed);
+    Program program{.buffers = {{.bytes = 64, .lasting = true}}, .instructions = {{}}};
+    const auto bytes = [&] { return View{{DType::u8, {dice.roll(1, 16)}}, 0, dice.roll(0, 48)}; };
+    for (int i = 0; i < 12; ++i)
+      program.instructions.push_back(
+          {Op{op::Cast{}}, static_cast<Stream>(dice.roll(0, 2)), {bytes()}, {bytes()}});
+    program.instructions.emplace_back();
+    add_events(program);
+    const int count = static_cast<int>(program.instructions.size());
+    const bool damaged = seed % 4 != 0;
+    if (damaged) program.instructions[dice.roll(1, count - 1)].after.clear();
+
+    bool safe = true;
+    std::vector<std::set<int>> before(count);
+    for (int index = 0; index < count; ++index) {
+      const Instruction& own = program.instructions[index];
+      for (int other = 0; other < index; ++other) {
+        if (program.instructions[other].stream != own.stream && std::ranges::count(own.after, other) == 0)
+          continue;
+        before[index].insert(other);
+        before[index].insert(before[other].begin(), before[other].end());
+      }
+      for (int other = 0; other < index; ++other) {
+        const bool matters =
+            other == 0 || index == count - 1 || conflict(program, own, program.instructions[other]);
+        safe = safe && (!matters || before[index].contains(other));
+      }
+    }
+    ASSERT_TRUE(safe || damaged) << "seed " << seed;
+
+    const Plan plan{.devices = {{{.prime = program, .arena_bytes = 64}}, {0}}};
+    if (safe) {
+      EXPECT_NO_THROW(verify(plan)) << "seed " << seed;
+    } else {
+      EXPECT_THAT(verifying(plan), fails_with("invalid plan")) << "seed " << seed;
+    }
+    accepted += safe ? 1 : 0;
+  }
+  EXPECT_THAT(accepted, testing::AllOf(testing::Gt(150), testing::Lt(350)));
 }
 
 TEST(Verifier, NamesBothSidesOfARace) {
@@ -97,7 +152,7 @@ TEST(Verifier, RejectsCollectivesThatDiffer) {
 
 TEST(Verifier, RejectsARankThatRepeatsACollectiveMoreOften) {
   Plan plan = make_plan(request_for("cnn", {.replicas = 2, .batch = 20, .micro_batch = 2, .sync_bn = true}));
-  ++plan.devices[1].step[1].times;
+  ++own_plan(plan, 1).step[1].times;
   EXPECT_THAT(verifying(plan), fails_with("invalid plan"));
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/needs.h"
 #include "links/world.h"
 #include "tests/support/program.h"
 #include "train/classifier.h"
@@ -47,7 +48,7 @@ class Checkpoints : public testing::Test {
       : data_(open_dataset({.source = "synthetic", .synthetic_shape = {8, 8, 1}, .synthetic_classes = 4})),
         plan_(make_plan({.network = Classifier{find_model("cnn"), data_.shape, 4},
                          .layout = {.replicas = 2, .batch = 4},
-                         .on_host = true})),
+                         .backend = cpu_needs()})),
         job_{.data = data_,
              .plan = plan_,
              .devices = {{}, {}},

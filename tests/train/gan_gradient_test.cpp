@@ -5,8 +5,10 @@
 #include <cstring>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/needs.h"
 #include "links/channels.h"
 #include "links/host_link.h"
+#include "parallel/planner.h"
 #include "runtime/executor.h"
 #include "tests/operators/reference.h"
 #include "tests/train/recorded.h"
@@ -150,7 +152,7 @@ void expect_as_recorded(const std::string& part, const std::function<Digest(cons
 // Plans just these phases, runs them on a CPU device, and reads the sums.
 Weights planned_gradients(const std::vector<int>& phases) {
   const Gan gan = small_gan("stylegan2-f", 32);
-  PlanRequest request{.layout = {.batch = batch}, .learners = {{}, {}}, .phases = {}};
+  PlanRequest request{.layout = {.batch = batch}, .learners = {{}, {}}, .phases = {}, .backend = cpu_needs()};
   request.network = [&](Workload workload) {
     workload.phase = phases[workload.phase];
     return gan(workload);

@@ -44,17 +44,17 @@ Product fit_block(Product block, int64_t workspace_bytes) {
   return block;
 }
 
-struct Range {
+struct Extent {
   int64_t first;
   int64_t count;
 };
 
-Range range_from(int64_t first, int64_t step, int64_t total) {
+Extent extent_from(int64_t first, int64_t step, int64_t total) {
   return {first, std::min(step, total - first)};
 }
 
 // Widens a block of a matrix. A transposed one stays transposed.
-void widen(const Array& matrix, bool transposed, Range rows, Range columns, float* block) {
+void widen(const Array& matrix, bool transposed, Extent rows, Extent columns, float* block) {
   if (transposed) std::swap(rows, columns);
   const int64_t width = width_of(matrix);
   convert_rows(values_of(matrix).from(rows.first * width + columns.first), width, values_of(block),
@@ -68,11 +68,11 @@ void multiply_staged(const Product& whole, const Product& block, const Operands&
   auto* b = scratch.take<float>(block.depth * block.columns);
   auto* c = scratch.take<float>(block.rows * block.columns);
   for (int64_t i = 0; i < whole.rows; i += block.rows) {
-    const Range rows = range_from(i, block.rows, whole.rows);
+    const Extent rows = extent_from(i, block.rows, whole.rows);
     for (int64_t j = 0; j < whole.columns; j += block.columns) {
-      const Range columns = range_from(j, block.columns, whole.columns);
+      const Extent columns = extent_from(j, block.columns, whole.columns);
       for (int64_t k = 0; k < whole.depth; k += block.depth) {
-        const Range depth = range_from(k, block.depth, whole.depth);
+        const Extent depth = extent_from(k, block.depth, whole.depth);
         widen(operands[op::MatMul::a], whole.op.transpose_a, rows, depth, a);
         widen(operands[op::MatMul::b], whole.op.transpose_b, depth, columns, b);
         onednn::multiply({whole.op, rows.count, columns.count, depth.count}, a, b, c, k > 0);

@@ -3,7 +3,9 @@
 
 #include <cstring>
 
+#include "backends/cuda/needs.h"
 #include "links/host_link.h"
+#include "parallel/planner.h"
 #include "tests/backends/cuda/helpers.h"
 #include "train/classifier.h"
 
@@ -68,7 +70,7 @@ TEST_F(CudaExecutor, LaunchingAStepNeitherAllocatesNorWaits) {
        .layout = {.batch = 2},
        .learners = {{op::Adam{}}},
        .dynamic_loss_scale = true,
-       .workspace_bytes = MiB});
+       .backend = cuda_needs(Precision::fp16, MiB)});
   const DevicePlan& own = plan.devices[0];
   const auto fill = [](Port, std::span<std::byte> page) { std::ranges::fill(page, std::byte{0}); };
   for (const bool cuda_graph : {false, true}) {

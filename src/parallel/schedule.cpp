@@ -1,4 +1,4 @@
-#include "plan/schedule.h"
+#include "parallel/schedule.h"
 
 #include <algorithm>
 #include <cctype>
@@ -79,7 +79,7 @@ Schedule parse_schedule(std::string_view text, const std::string& name) {
   }
   if (orders.empty())
     fail(Failure::input, "{} is empty. Write a line for each stage, as in F0 F1 B0 B1.", name);
-  play(orders, std::vector<StageTime>(orders.size()), name);
+  play(orders, std::vector<PassTimes>(orders.size()), name);
   return schedule;
 }
 
@@ -105,7 +105,7 @@ int most_in_flight(const std::vector<Pass>& order) {
   return most;
 }
 
-std::vector<Pass> play(const Orders& orders, const std::vector<StageTime>& times, const std::string& name) {
+std::vector<Pass> play(const Orders& orders, const std::vector<PassTimes>& times, const std::string& name) {
   const int stages = static_cast<int>(orders.size());
   const size_t length = orders[0].size();
   constexpr double not_yet = -1;

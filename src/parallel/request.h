@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
-#include "plan/schedule.h"
+#include "parallel/schedule.h"
+#include "plan/step.h"
 
 namespace dpdemo {
 
@@ -28,25 +28,8 @@ struct Layout {
   bool recompute = false;
 
   int devices() const { return replicas * stages; }
+  bool divides_update() const { return sharded && replicas > 1; }
   int rank_of(int replica, int stage) const { return replica * stages + stage; }
-};
-
-// An optimizer, for the variables that name it. A classifier has one, and a GAN one for each network.
-struct Learner {
-  Op optimizer = op::Sgd{};
-  double rate_factor = 1;  // on the run's learning rate
-  float averaging = 0;     // how far its averaged variables' averages move towards them in a step
-};
-
-// One trip of the whole batch through a graph, for one learner's gradients.
-struct Phase {
-  std::string name;  // empty where a step has no other
-  int learner = 0;
-  int every = 1;        // it is part of the first step, and of every so many after it
-  bool updates = true;  // otherwise the next phase adds its gradients to these, and updates for both
-  bool reads_pixels = true;
-
-  bool due(int64_t steps_done) const { return steps_done % every == 0; }
 };
 
 // All that a plan depends on.
@@ -59,9 +42,7 @@ struct PlanRequest {
   bool dynamic_loss_scale = false;
   bool evaluates = false;
 
-  int64_t workspace_bytes = 0;  // the libraries' budget; 0 for what the CPU back end needs
-  bool pads_channels = false;   // allow for cuDNN's padded copy of images with few channels
-  bool on_host = false;         // the devices' memory is the host's, so their pages count against it too
+  BackendNeeds backend;
   // One per device, or none if they are alike and unbounded. They only steer a pipeline's cuts.
   std::vector<int64_t> capacities;
   std::vector<double> speeds;

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "plan/cost.h"
+
 namespace dpdemo {
 
 // One stage's forward or backward pass over one micro-batch.
@@ -41,13 +43,8 @@ Orders stage_orders(const Schedule& schedule, int stages, int micro_batches);
 // The most micro-batches whose activations a stage holds at once.
 int most_in_flight(const std::vector<Pass>& order);
 
-struct StageTime {
-  double forward = 1;
-  double backward = 2;
-};
-
 // Plays the orders through, each pass starting as soon as its stage is free and its input is there, and
 // lists all stages' passes by the time they end. `name` is for the error if they deadlock.
-std::vector<Pass> play(const Orders& orders, const std::vector<StageTime>& times, const std::string& name);
+std::vector<Pass> play(const Orders& orders, const std::vector<PassTimes>& times, const std::string& name);
 
 }  // namespace dpdemo

@@ -1,10 +1,10 @@
-#include "plan/shards.h"
-
+// Divides a batch among the replicas, and each one's part into micro-batches.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "core/error.h"
+#include "parallel/planner.h"
 
 namespace dpdemo {
 namespace {
@@ -15,12 +15,14 @@ std::vector<int64_t> apportion(int64_t total, const Layout& layout) {
   const std::vector<double> shares =
       layout.shares.empty() ? std::vector(layout.replicas, 1.0) : layout.shares;
   const double sum = std::accumulate(shares.begin(), shares.end(), 0.0);
+  const auto exact = [&](double share) { return static_cast<double>(total) * share / sum; };
+  // Whoever is owed less than one image still gets one, which another has to give up.
+  const int64_t given_up = std::ranges::count_if(shares, [&](double share) { return exact(share) < 1; });
   std::vector<int64_t> parts;
   std::vector<double> owed;
   for (double share : shares) {
-    const double exact = static_cast<double>(total) * share / sum;
-    parts.push_back(std::max<int64_t>(1, static_cast<int64_t>(exact) - layout.replicas));
-    owed.push_back(exact - static_cast<double>(parts.back()));
+    parts.push_back(std::max<int64_t>(1, static_cast<int64_t>(exact(share)) - given_up));
+    owed.push_back(exact(share) - static_cast<double>(parts.back()));
   }
   for (int64_t given = std::accumulate(parts.begin(), parts.end(), int64_t{0}); given < total; ++given) {
     const auto neediest = std::ranges::max_element(owed) - owed.begin();
@@ -74,30 +76,6 @@ std::vector<Shard> divide_in_waves(const Layout& layout) {
 }
 
 }  // namespace
-
-int64_t Shard::micro_batches() const {
-  int64_t count = 0;
-  for (const Series& one : series) count += one.count;
-  return count;
-}
-
-int64_t Shard::images() const {
-  int64_t count = 0;
-  for (const Series& one : series) count += one.count * one.slice.images;
-  return count;
-}
-
-int64_t Shard::largest() const { return std::max(series.front().slice.images, series.back().slice.images); }
-
-const Shard::Series& Shard::series_of(int64_t micro_batch) const {
-  return micro_batch < series.front().count ? series.front() : series.back();
-}
-
-Slice Shard::slice(int64_t micro_batch) const {
-  const Series& full = series.front();
-  if (micro_batch >= full.count) return series.back().slice;
-  return {full.slice.first + micro_batch * full.stride, full.slice.images};
-}
 
 std::vector<Shard> divide_batch(const Layout& layout) {
   if (layout.batch < layout.replicas) {

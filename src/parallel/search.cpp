@@ -1,6 +1,6 @@
-#include "plan/search.h"
-
 #include <algorithm>
+
+#include "parallel/planner.h"
 
 namespace dpdemo {
 

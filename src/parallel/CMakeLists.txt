@@ -1,0 +1,1 @@
+dpdemo_library(parallel USES dpdemo_plan)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "parallel/request.h"
+#include "plan/plan.h"
+
+// The ways to split a step, with a file for each. A mode says how the lasting state is divided, and adds its
+// traffic to the step of a device that trains alone (plan/step.h). The planner combines them.
+namespace dpdemo {
+
+// One device's place in the layout.
+struct Seat {
+  const PlanRequest& request;
+  const Plan& plan;  // so far only its cuts, shards and graph
+  int replica;
+  int stage;
+  Group replicas;  // the ranks that hold the same layers
+};
+
+// data.cpp
+Division whole_state(const FlatOrder& order);
+void split_data(Step& step, const LearnerState& state, const Seat& seat);
+
+// sharded.cpp
+Division sharded_state(const FlatOrder& order, const Seat& seat);
+void split_sharded(Step& step, const LearnerState& state, const Seat& seat);
+
+// sync_batch_norm.cpp
+void sync_batch_norm(Draft& draft, const Round& round, const Seat& seat);
+
+// pipeline.cpp
+int64_t round_size(const Layout& layout, const Shard& shard);
+void write_stage(StepWriter& writer, const Round& round, const Seat& seat);
+
+// cuts.cpp chooses a pipeline's cuts, and returns their plan. `graph` is for the largest micro-batch.
+Plan plan_stages(const PlanRequest& request, Graph graph, const std::vector<Shard>& shards,
+                 const std::function<Plan(const Cuts&)>& plan_with);
+// A stage is as fast as the slowest of its replicas' devices.
+double stage_speed(const PlanRequest& request, int stage);
+
+}  // namespace dpdemo

@@ -1,0 +1,86 @@
+#include "plan/draft.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace dpdemo {
+
+Draft::Draft(std::string name, std::vector<Buffer> lasting)
+    : program_{.name = std::move(name), .buffers = std::move(lasting)} {
+  add({Mark{}});
+}
+
+View Draft::temporary(TensorType type, Use use) {
+  program_.buffers.push_back({use, round_up(type.bytes(), alignment)});
+  return {std::move(type), static_cast<int>(program_.buffers.size()) - 1};
+}
+
+void Draft::label(int micro_batch, int layer, bool backward) {
+  micro_batch_ = micro_batch;
+  layer_ = layer;
+  backward_ = backward;
+}
+
+void Draft::insert_after(int index) {
+  anchor_ = index;
+  const Instruction& before = program_.instructions[index];
+  label(before.micro_batch, before.layer, before.backward);
+}
+
+void Draft::compute(const Op& op, std::vector<View> in, std::vector<View> out) {
+  add({op, Stream::compute, std::move(in), std::move(out)});
+}
+
+void Draft::collective(Collective::Kind kind, const View& data, Group group) {
+  add({Collective{kind, std::move(group)}, Stream::link, {}, {data}});
+}
+
+void Draft::send(const View& data, int peer) {
+  add({Collective{Collective::Kind::send, {peer}}, Stream::link, {data}});
+}
+
+// Samples are large, and come on their own stream. The other transfers are a few bytes each.
+void Draft::upload(Port port, const View& to, std::vector<float> constant) {
+  const Stream stream = port == Port::samples ? Stream::input : Stream::compute;
+  add({Transfer{port, reserve_page(to), std::move(constant)}, stream, {}, {to}});
+}
+
+void Draft::download(Port port, const View& from) {
+  add({Transfer{port, reserve_page(from)}, Stream::compute, {from}});
+}
+
+Program Draft::finish() && {
+  anchor_ = -1;
+  label(0, -1, false);
+  add({Mark{}});
+
+  std::vector<int> order(anchors_.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int index) { return anchors_[index]; });
+  std::vector<Instruction> instructions;
+  instructions.reserve(order.size());
+  std::vector<int> place(order.size());
+  for (const int index : order) {
+    place[index] = static_cast<int>(instructions.size());
+    instructions.push_back(std::move(program_.instructions[index]));
+  }
+  program_.instructions = std::move(instructions);
+  for (Buffer& buffer : program_.buffers) buffer.held_until = place[buffer.held_until];
+  return std::move(program_);
+}
+
+void Draft::add(Instruction instruction) {
+  instruction.micro_batch = micro_batch_;
+  instruction.layer = layer_;
+  instruction.backward = backward_;
+  program_.instructions.push_back(std::move(instruction));
+  anchors_.push_back(anchor_ < 0 ? last() : anchor_);
+}
+
+int64_t Draft::reserve_page(const View& view) {
+  const int64_t offset = program_.page_bytes;
+  program_.page_bytes += round_up(view.bytes(), alignment);
+  return offset;
+}
+
+}  // namespace dpdemo

@@ -1,0 +1,171 @@
+#include "plan/step.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "core/step_state.h"
+#include "plan/cost.h"
+
+namespace dpdemo {
+
+StepWriter::StepWriter(const Round& round, const State& state, const BackendNeeds& backend)
+    : step{Draft(round.name, state.buffers)},
+      round_(round),
+      state_(state),
+      backend_(backend),
+      learner_(round.phase != nullptr ? &state.learners.at(round.phase->learner) : nullptr) {
+  views_.reserve(round.micro_batches.size());
+  for (const Graph* one : round.micro_batches) views_.emplace_back(one->tensors.size());
+  if (learner_ == nullptr) return;
+  if (round.opens) clear_unreached_sums();
+  // A bucket that this phase does not reach is complete from the start.
+  step.summed_at.resize(learner_->buckets.size());
+  if (!learner_->parts.empty()) std::ranges::fill(step.summed_at, step.draft.last());
+}
+
+// A GAN's penalty does not reach every parameter, and the sums that get no change are 0.
+void StepWriter::clear_unreached_sums() {
+  for (const auto& [index, placement] : state_.placements) {
+    if (placement.variable.learner == round_.phase->learner && graph().variables[index].change == no_tensor)
+      step.draft.compute(op::MultiplyAdd{}, {{}, {}, {}}, {placement.sum});
+  }
+}
+
+void StepWriter::turn_to(int micro_batch) {
+  micro_batch_ = micro_batch;
+  if (begun_.insert(micro_batch).second) {
+    step.draft.label(micro_batch, state_.layers.first, false);
+    bind_variables();
+    bind_samples();
+  }
+  if (learner_ != nullptr) find_sums();
+}
+
+void StepWriter::bind_variables() {
+  if (learner_ != nullptr) view(graph().loss_scale) = learner_->field(offsetof(StepState, loss_scale));
+  for (const auto& [index, placement] : state_.placements) {
+    if (index >= std::ssize(graph().variables)) break;
+    View& value = view(graph().variables[index].value) = placement.value;
+    if (learner_ != nullptr || !placement.average) continue;
+    // Evaluation reads the moving average of the weights, where there is one.
+    value = value.dtype == DType::f32 ? placement.average : step.draft.temporary(value);
+    if (value.dtype != DType::f32) step.draft.compute(op::Cast{}, {placement.average}, {value});
+  }
+}
+
+void StepWriter::bind_samples() {
+  std::vector<std::pair<TensorId, int64_t>> parts{{graph().keys, 0},
+                                                  {graph().labels, state_.inbox.labels_offset},
+                                                  {graph().pixels, state_.inbox.pixels_offset}};
+  std::erase_if(parts, [&](const auto& part) { return !state_.layers.read(graph(), part.first); });
+  if (learner_ == nullptr && !parts.empty()) {
+    // The device's own inbox holds training samples.
+    const View inbox = step.draft.temporary({DType::u8, {state_.inbox.bytes}});
+    step.draft.upload(Port::samples, inbox);
+    for (const auto& [tensor, offset] : parts) view(tensor) = {graph().tensors[tensor], inbox.buffer, offset};
+  }
+  if (learner_ == nullptr || !state_.inbox_view) return;
+
+  // The samples are needed until the backward pass. They are copied out of the inbox, so that the next
+  // micro-batch can arrive while this one is computed.
+  for (const auto& [tensor, offset] : parts) {
+    const TensorType& type = graph().tensors[tensor];
+    view(tensor) = step.draft.temporary(type);
+    step.draft.compute(op::Cast{}, {{type, state_.inbox_view.buffer, offset}}, {view(tensor)});
+  }
+  step.draft.upload(Port::samples, state_.inbox_view);
+}
+
+void StepWriter::find_sums() {
+  sums_.clear();
+  for (const auto& [index, placement] : state_.placements) {
+    const TensorId change = graph().variables[index].change;
+    if (change != no_tensor) sums_[change] = {placement.sum, placement.bucket};
+  }
+  if (state_.layers.end_of(graph()))
+    sums_[graph().result] = {learner_->loss, static_cast<int>(learner_->buckets.size()) - 1};
+}
+
+// The step's first fp32 change is written straight into its sum.
+View StepWriter::place_output(TensorId tensor) {
+  const TensorType& type = graph().tensors[tensor];
+  const auto sum = sums_.find(tensor);
+  if (sum == sums_.end()) return step.draft.temporary(type);
+  if (is_empty(sum->second) && type.dtype == DType::f32) return sum->second.view;
+  return step.draft.temporary(type, Use::gradients);
+}
+
+void StepWriter::compute(const Node& node) {
+  std::vector<View> in(node.in.size());
+  std::vector<View> out(node.out.size());
+  for (size_t i = 0; i < in.size(); ++i) {
+    if (node.in[i] != no_tensor) in[i] = view(node.in[i]);
+  }
+  for (size_t i = 0; i < out.size(); ++i) {
+    if (node.out[i] != no_tensor) out[i] = view(node.out[i]) = place_output(node.out[i]);
+  }
+  step.draft.label(micro_batch_, node.layer, node.backward);
+  step.draft.compute(node.op, std::move(in), std::move(out));
+  if (const int64_t bytes = backend_.loan(node.op, operand_types(graph(), node)); bytes > 0)
+    step.draft[step.draft.last()].workspace = step.draft.temporary({DType::u8, {bytes}}, Use::workspace);
+}
+
+void StepWriter::collect(const Node& node) {
+  for (const TensorId tensor : node.out) {
+    if (tensor == no_tensor) continue;
+    const bool shown = tensor == graph().result || std::ranges::count(graph().taps, tensor) > 0;
+    if (learner_ == nullptr && shown) step.draft.download(Port::result, view(tensor));
+    if (tensor == graph().gauge) step.draft.download(Port::gauge, view(tensor));
+
+    const auto found = sums_.find(tensor);
+    if (found == sums_.end()) continue;
+    const Sum& sum = found->second;
+    if (view(tensor).buffer != sum.view.buffer)
+      step.draft.compute(is_empty(sum) ? Op{op::Cast{}} : Op{op::Accumulate{}}, {view(tensor)}, {sum.view});
+    started_.insert(sum.view.offset);
+    step.summed_at[sum.bucket] = step.draft.last();
+  }
+}
+
+void StepWriter::update(const Learner& learner, bool dynamic_loss_scale) {
+  Draft& draft = step.draft;
+  const LearnerState& own = *learner_;
+  std::vector<const Placement*> statistics;  // that this phase measures
+  for (const auto& [index, placement] : state_.placements) {
+    const Variable& variable = graph().variables[index];
+    if (variable.kind == Variable::Kind::statistic && variable.change != no_tensor)
+      statistics.push_back(&placement);
+  }
+
+  draft.label(micro_batch_, -1, false);
+  draft.upload(Port::learning_rate, own.field(offsetof(StepState, learning_rate)));
+  if (dynamic_loss_scale) {
+    const auto check = [&](const View& sums) { draft.compute(op::CheckFinite{}, {sums}, {own.step_state}); };
+    for (const UpdatePart& part : own.parts) check(part.gradients);
+    if (own.running) check(own.running_sum);
+    for (const Placement* statistic : statistics) check(statistic->sum);
+    step.checked_at = draft.last();
+  }
+
+  for (const UpdatePart& part : own.parts) {
+    std::vector<View> out{part.master};
+    out.insert(out.end(), part.moments.begin(), part.moments.end());
+    if (part.moments.empty()) out.emplace_back();  // the place of SGD's velocity
+    out.push_back(part.working);
+    draft.compute(learner.optimizer, {part.gradients, own.step_state}, std::move(out));
+    step.updated_at.push_back(draft.last());
+  }
+  if (own.running) draft.compute(op::MoveAverage{}, {own.running_sum, own.step_state}, {own.running});
+  for (const Placement* statistic : statistics)
+    draft.compute(statistic->variable.follow, {statistic->sum, own.step_state}, {statistic->value});
+  for (const LearnerState::Average& pair : own.averages) {
+    if (round_.phase->every == 1)
+      draft.compute(op::MoveAverage{learner.averaging}, {pair.target, own.step_state}, {pair.average});
+  }
+
+  if (state_.layers.end_of(graph())) draft.download(Port::loss, own.loss);
+  draft.download(Port::step_state, own.step_state);
+  draft.compute(op::FinishStep{.dynamic_scale = dynamic_loss_scale}, {}, {own.step_state});
+}
+
+}  // namespace dpdemo
