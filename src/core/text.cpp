@@ -94,7 +94,7 @@ void write_text_file(const std::filesystem::path& path, std::string_view text) {
   std::ofstream file(partial.path(), std::ios::binary);
   file << text;
   file.close();
-  if (!file) fail(Failure::internal, "cannot write {}: {}", path.string(), std::strerror(errno));
+  if (!file) fail_to_write(path, errno);
   rename_durably(partial.path(), path);
 }
 

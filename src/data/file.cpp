@@ -8,6 +8,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/disk.h"
 #include "core/error.h"
 #include "core/pulse.h"
 
@@ -59,23 +60,18 @@ void File::write(int64_t offset, std::span<const std::byte> from) {
   while (!from.empty()) {
     const ssize_t count = ::pwrite(descriptor_, from.data(), from.size(), offset);
     if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) fail_to_write();
+    if (count <= 0) fail_to_write(path_, errno);
     offset += count;
     from = from.subspan(count);
   }
 }
 
 void File::resize(int64_t bytes) {
-  if (::ftruncate(descriptor_, bytes) != 0) fail_to_write();
+  if (::ftruncate(descriptor_, bytes) != 0) fail_to_write(path_, errno);
 }
 
 void File::close() {
-  if (::fsync(descriptor_) != 0 || ::close(std::exchange(descriptor_, -1)) != 0) fail_to_write();
-}
-
-void File::fail_to_write() const {
-  const char* reason = std::strerror(errno);
-  fail(Failure::internal, "cannot write '{}': {}. Check the free space on its disk.", path_.string(), reason);
+  if (::fsync(descriptor_) != 0 || ::close(std::exchange(descriptor_, -1)) != 0) fail_to_write(path_, errno);
 }
 
 std::optional<std::string_view> mistaken_download(std::string_view start) {

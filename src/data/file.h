@@ -29,8 +29,6 @@ class File {
   void close();
 
  private:
-  [[noreturn]] void fail_to_write() const;
-
   std::filesystem::path path_;
   int descriptor_ = -1;
 };

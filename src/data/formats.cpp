@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "data/arrays/readers.h"
 #include "data/file_kind.h"
 #include "data/media/media_set.h"
@@ -85,8 +86,8 @@ Found open_file(const std::string& path, const DataRequest& request) {
   if (kind == FileKind::zip) return open_tree(open_zip(path), request);
   if (const auto other = unreadable_kind(start)) fail(Failure::input, "'{}' is {}", path, *other);
   const std::string_view text = as_text(start);
-  if (kind == FileKind::other && (text.find('\0') == std::string_view::npos || text.starts_with("\xff\xfe") ||
-                                  text.starts_with("\xfe\xff"))) {
+  const bool is_text = text.find('\0') == std::string_view::npos || is_utf16(text);
+  if (kind == FileKind::other && (is_text || path.ends_with(".csv"))) {
     return {read_lone_csv(*open_lone_file(path), request)};
   }
   if (kind == FileKind::npy || text.starts_with(std::string_view("\0\0\x08", 3))) {

@@ -85,7 +85,7 @@ TEST_F(Csv, RefusesOtherTables) {
                      {"no usable images", header_},
                      {"no labels", "a,b,c,d\n1,2,3,4\n"},
                      {"first column", "0,1,2,3,1\n0,3,2,1,2\n"},
-                     {"CSV UTF-8", std::string(600, 0x31) + std::string(1, 0)},
+                     {"CSV UTF-8", as_utf16(plain_).substr(2)},
                      {"Save it as UTF-8", as_utf16("a") + "\xdc\xdc"
                                                           "aa"}};
   for (const auto& cause : causes) expect_refused([&] { open(cause.second); }, "a.csv", cause.first);
@@ -115,6 +115,11 @@ TEST_F(Csv, NamesInAnotherEncodingStayApart) {
       open(header_ + "\xea\xee\xf2,1,2,3,4\n\xef\xe5\xf1,1,2,3,4\ncaf\xe9,1,2,3,4\ncafé,1,2,3,4\n");
   EXPECT_THAT(data.classes, ElementsAre("café", R"(caf\xe9)", R"(\xea\xee\xf2)", R"(\xef\xe5\xf1)"));
   EXPECT_THAT(data.notes, has_note("CSV UTF-8"));
+}
+
+TEST_F(Csv, AnAccentIsTheSameInItsLetterAndAfterIt) {
+  const Dataset data = open(header_ + "caf\u00e9,1,2,3,4\ncafe\u0301,4,3,2,1\ncafe,0,0,9,9\n");
+  EXPECT_THAT(labels_of(*data.train), ElementsAre(1, 1, 0));
 }
 
 TEST_F(Csv, LeavesOutRowsThatSumUpTheOthers) {

@@ -41,8 +41,9 @@ CsvRows::CsvRows(std::unique_ptr<Input> input, int fewest_columns)
     unread_ = buffer_ = from_utf16(whole, name());
   }
   if (const auto kind = unreadable_kind(bytes_in(unread_))) fail(Failure::input, "'{}' is {}", name(), *kind);
-  if (unread_.find('\0') != std::string_view::npos)
-    fail(Failure::input, "'{}' is not text in UTF-8. {}", name(), save_as_utf8);
+  if (const size_t zero = unread_.find('\0'); zero != std::string_view::npos)
+    fail(Failure::input, "'{}' is not text in UTF-8: its byte {} is zero. {}", name(), zero + 1,
+         save_as_utf8);
   if (unread_.starts_with("\xef\xbb\xbf")) unread_.remove_prefix(3);
 }
 

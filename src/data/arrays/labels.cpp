@@ -1,12 +1,26 @@
 #include "data/arrays/labels.h"
 
+#include <utf8proc.h>
+
 #include <cmath>
+#include <cstdlib>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "core/units.h"
 
 namespace dpdemo {
+namespace {
+
+// Unicode can write an accent in its letter or after it, and macOS does the latter. This does the former.
+std::string composed(const std::string& utf8) {
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> text(
+      utf8proc_NFC(reinterpret_cast<const utf8proc_uint8_t*>(utf8.c_str())), std::free);
+  expect(text != nullptr, "valid UTF-8 can be composed");
+  return reinterpret_cast<const char*>(text.get());
+}
+
+}  // namespace
 
 std::optional<int64_t> whole_label(double value) {
   if (value != std::floor(value) || std::abs(value) >= 0x1p53) return std::nullopt;
@@ -67,11 +81,15 @@ std::vector<int32_t> Labels::order_names(Dataset& data) const {
   std::map<std::string, int32_t> all = names_;
   for (const auto& [number, provisional] : numbers_) all.emplace(std::to_string(number), provisional);
   std::vector<int32_t> places(count());
+  std::map<std::string, int32_t> place_of;
   bool escaped = false;
-  for (const auto& [name, provisional] : all) {
-    places[provisional] = static_cast<int32_t>(data.classes.size());
-    data.classes.push_back(escape_non_utf8(name));
-    escaped = escaped || data.classes.back() != name;
+  for (const auto& [bytes, provisional] : all) {
+    const std::string name = escape_non_utf8(bytes);
+    escaped = escaped || name != bytes;
+    const auto [place, is_new] =
+        place_of.try_emplace(early_reading_ ? name : composed(name), data.classes.size());
+    places[provisional] = place->second;
+    if (is_new) data.classes.push_back(name);
   }
   data.notes.emplace_back("The labels are read as class names, in alphabetical order.");
   if (escaped) {
