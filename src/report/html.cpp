@@ -1,7 +1,6 @@
 #include "report/html.h"
 
 #include <cerrno>
-#include <cstring>
 #include <fstream>
 #include <map>
 #include <utility>
@@ -174,7 +173,7 @@ void write_report(const fs::path& folder, const Document& document) {
   for (const auto& [name, svg] : page.drawings) {
     const fs::path path = folder / (name + ".svg");
     if (!(std::ofstream(path, std::ios::binary) << svg << std::flush))
-      fail(Failure::internal, "cannot write {}: {}", path.string(), std::strerror(errno));
+      fail_to_write(path, errno);
   }
 }
 

@@ -4,8 +4,8 @@
 
 #include <cerrno>
 #include <cstdlib>
-#include <cstring>
 
+#include "core/disk.h"
 #include "core/error.h"
 #include "core/units.h"
 
@@ -21,7 +21,7 @@ bool is_terminal(std::FILE* out) {
 
 void print(std::FILE* out, const std::string& text) {
   if (std::fputs(text.c_str(), out) == EOF || std::fflush(out) != 0) {
-    fail(Failure::internal, "cannot write the output: {}", std::strerror(errno));
+    fail(Failure::input, "cannot write the output: {}", disk_trouble(errno));
   }
 }
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "core/units.h"
 #include "train/weights.h"
 
@@ -83,7 +84,7 @@ void InitFile::match_classes(const std::vector<std::string>& classes) {
   std::map<std::string, int64_t> row_of;
   for (int64_t row = 0; row < std::ssize(known); ++row) row_of[known[row]] = row;
   for (size_t i = 0; i < classes.size(); ++i) {
-    const auto found = row_of.find(stored_name(classes[i]));
+    const auto found = row_of.find(escape_non_utf8(classes[i]));
     if (found != row_of.end() && (named || as_many)) rows_[i] = found->second;
   }
 

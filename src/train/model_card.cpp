@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace dpdemo {
 namespace {
@@ -17,10 +18,12 @@ std::string dump(const json& value) { return value.dump(-1, ' ', false, json::er
 }  // namespace
 
 Metadata to_metadata(const ModelCard& card, const std::string& model) {
+  std::vector<std::string> classes = card.classes;
+  for (std::string& name : classes) name = escape_non_utf8(name);
   return {{"format", "pt"},
           {format_key, format_number},
           {"model", model},
-          {"classes", dump(card.classes)},
+          {"classes", dump(classes)},
           {"preprocessing", dump(to_strings(card.preprocessing))},
           {"normalize", std::string(name_of(card.normalization))}};
 }
@@ -54,6 +57,6 @@ std::optional<ModelCard> read_model_card(const Metadata& metadata, const std::st
   return card;
 }
 
-std::string stored_name(const std::string& name) { return json::parse(dump(name)).get<std::string>(); }
+std::string stored_name(const std::string& name) { return escape_non_utf8(name); }
 
 }  // namespace dpdemo
