@@ -32,8 +32,6 @@ struct Model {
   Family family = Family::classifier;
   int channel_base = 0;  // StyleGAN2's
   double r1_gamma = 0;
-
-  bool is_gan() const { return family != Family::classifier; }
 };
 
 const std::vector<Model>& built_in_models();

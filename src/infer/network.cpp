@@ -66,15 +66,11 @@ Network fresh_network(Graph graph, uint64_t seed) {
   return network;
 }
 
-bool is_product(const Node& node) {
-  const auto* matmul = std::get_if<op::MatMul>(&node.op);
-  return std::holds_alternative<op::Conv>(node.op) || (matmul != nullptr && matmul->transpose_b);
-}
-
 void tap_features(Graph& graph) {
-  const auto head = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), is_product);
+  const auto head = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(),
+ [](const Node& node) { return layer_inputs(node).has_value(); });
   expect(head != graph.nodes.rend(), "a classifier has a layer");
-  graph.taps = {cast({&graph, head->in[0]}, DType::f32).id};
+  graph.taps = {cast({&graph, layer_inputs(*head)->x}, DType::f32).id};
 }
 
 }  // namespace dpdemo

@@ -25,9 +25,6 @@ Network stored_network(Graph graph, const std::filesystem::path& path);
 // As a run with this seed starts.
 Network fresh_network(Graph graph, uint64_t seed);
 
-// Whether it is a convolution or a linear layer: its second operand has a row of weights for each output.
-bool is_product(const Node& node);
-
 // Makes what a classifier's last layer reads its second output.
 void tap_features(Graph& graph);
 

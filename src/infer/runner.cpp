@@ -100,7 +100,7 @@ Graph graph_for(const std::function<Graph(const Workload&)>& recipe, int64_t cou
   if (batch == 0) {
     const Graph one = recipe({.training = false});
     int64_t largest = 1;
-    for (const Node& node : one.nodes) largest = std::max(largest, one.tensors[node.out[0]].elements());
+    for (const Node& node : one.nodes) largest = std::max(largest, one.tensors[node.result()].elements());
     batch = std::clamp<int64_t>(largest_activation_elements / largest, 1, most_at_once);
   }
   batch = divide_up(count, divide_up(count, batch));  // even batches need the least padding
@@ -110,9 +110,7 @@ Graph graph_for(const std::function<Graph(const Workload&)>& recipe, int64_t cou
 double run_network(const Network& network, const Target& target, const Inputs& inputs) {
   const Plan plan = plan_for(network.graph, target);
   const SharedArray<double> seconds(1);
-  DeviceOptions options = target.options;
-  if (target.cuda) options.kind = DeviceKind::cuda;
-  world().run_on({options}, 0, [&](const Rank& rank, Device& device, Link& host) {
+  world().run_on({target.options}, 0, [&](const Rank& rank, Device& device, Link& host) {
     Executor executor(device, plan.devices[0]);
     rank.guard([&] {
       load(executor, plan.devices[0].state, network);

@@ -11,7 +11,6 @@
 namespace dpdemo {
 
 struct Target {
-  bool cuda = false;
   DeviceOptions options;
   PlanRequest limits;  // only its capacity and what it says of the back end count
   int64_t batch = 0;   // inputs at once; 0 to have it chosen

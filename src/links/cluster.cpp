@@ -10,7 +10,9 @@
 
 #include "links/cluster_watch.h"
 #include "links/host_link.h"
+#include "links/launch.h"
 #include "links/mpi_transport.h"
+#include "links/world.h"
 #include "runtime/deadline.h"
 
 namespace dpdemo {
@@ -70,83 +72,91 @@ std::string run_by_itself(const LinkedBody& body) {
 // Starting and ending MPI takes a few seconds when all is well.
 double patience_for_mpi(double timeout_seconds) { return std::max(timeout_seconds, 15.0); }
 
-}  // namespace
+// The processes that mpirun or srun started together, a rank in each. Every one of them runs the whole command,
+// from the flags on, and they must all come to the same plan.
+class Cluster final : public World {
+ public:
+  Cluster(Mpi& mpi, double timeout_seconds, const Teller& tell)
+      : mpi_(mpi), timeout_seconds_(timeout_seconds), transport_(mpi), machines_(gather(machine_name())) {
+    std::vector<std::string> names(processes());
+    for (int rank = 0; rank < processes(); ++rank) names[rank] = name_of(rank);
+    watch_ = std::make_unique<ClusterWatch>(mpi, names, timeout_seconds, tell);
+  }
 
-struct Cluster::Parts {
-  Mpi& mpi;
-  double timeout_seconds;
-  MpiTransport transport{mpi};
-  std::optional<ClusterWatch> watch;
+  int process() const override { return mpi_.rank(); }
+  const std::vector<std::string>& machines() const override { return machines_; }
+  int process_of(int rank) const override { return rank; }
+  bool forks_ranks() const override { return false; }
+
+  std::vector<std::string> gather(const std::string& own) override {
+    HostLink link(transport_, mpi_.rank());
+    const std::vector<int64_t> lengths = link.collect<int64_t>(std::ssize(own));
+    const int64_t longest = std::ranges::max(lengths);
+    std::string all(longest * link.size(), '\0');
+    own.copy(all.data() + link.rank() * longest, own.size());
+    link.all_gather(reinterpret_cast<std::byte*>(all.data()), longest, link.everyone());
+
+    std::vector<std::string> texts(link.size());
+    for (int each = 0; each < link.size(); ++each) texts[each] = all.substr(each * longest, lengths[each]);
+    return texts;
+  }
+
+  std::vector<std::string> run(const Launch& launch, const LinkedBody& body) override {
+    if (launch.ranks == 1) return {run_by_itself(body)};
+    expect(launch.ranks == processes(), "a cluster has a process for each rank");
+    const Rank own(process(), [&](const Error& error) {
+      report({error.kind(), fmt::format("{}: {}", name_of(process()), error.what())});
+    });
+    HostLink host(transport_, process(), launch.link_speed);
+    std::vector<std::string> replies;
+    own.guard([&] { replies = gather(body(own, host)); });
+    accept_stop_requests(false);
+    return replies;
+  }
+
+  std::string transport_name() const override { return "MPI"; }
+  std::string relaunch_hint() const override { return ", under mpirun or srun as before"; }
+
+  // Makes the run fail. Every process ends within moments, with the first error's exit code.
+  void report(const Error& error) {
+    watch_->report(error);
+    // The notice gets a head start on the errors that our unwinding will cause in the peers.
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+
+  // The last call. It returns when all ranks have made it, and never if the run has failed.
+  void leave() {
+    watch_->finish();
+    const Deadline deadline(patience_for_mpi(timeout_seconds_),
+                            fmt::format("{}: the work is done, but MPI does not end.", name_of(process())));
+    mpi_.finalize();
+  }
+
+ private:
+  Mpi& mpi_;
+  double timeout_seconds_;
+  MpiTransport transport_;
+  std::vector<std::string> machines_;
+  std::unique_ptr<ClusterWatch> watch_;
 };
 
-Cluster::Cluster(double timeout_seconds, const std::function<void(const Error&)>& tell) {
+// It is never freed, as MPI and the watch may use it until the process ends.
+Cluster& join_cluster(double timeout_seconds, const Teller& tell) {
   const Deadline deadline(
       patience_for_mpi(timeout_seconds),
       fmt::format("device {} on {}: the ranks did not all meet within {:g} s. Check that every machine runs "
                   "dpdemo, and that they reach each other.",
                   how_launched().index, machine_name(), patience_for_mpi(timeout_seconds)));
-  parts_ = new Parts{start_mpi(), timeout_seconds};
-  machines_ = gather(machine_name());
-  std::vector<std::string> names(size());
-  for (int each = 0; each < size(); ++each) names[each] = name_of(each);
-  parts_->watch.emplace(parts_->mpi, names, timeout_seconds, tell);
-}
-
-Cluster& Cluster::join(double timeout_seconds, const std::function<void(const Error&)>& tell) {
-  auto* cluster = new Cluster(timeout_seconds, tell);
+  auto* cluster = new Cluster(start_mpi(), timeout_seconds, tell);
   enter_world(*cluster);
   return *cluster;
 }
 
-Cluster* Cluster::current() { return dynamic_cast<Cluster*>(&world()); }
-
-int Cluster::process() const { return parts_->mpi.rank(); }
-
-std::vector<std::string> Cluster::gather(const std::string& own) {
-  HostLink link(parts_->transport, rank());
-  std::vector<int64_t> lengths(link.size());
-  lengths[rank()] = std::ssize(own);
-  link.all_gather(reinterpret_cast<std::byte*>(lengths.data()), sizeof(int64_t), link.everyone());
-
-  const int64_t longest = *std::ranges::max_element(lengths);
-  std::string all(longest * link.size(), '\0');
-  own.copy(all.data() + rank() * longest, own.size());
-  link.all_gather(reinterpret_cast<std::byte*>(all.data()), longest, link.everyone());
-
-  std::vector<std::string> texts(link.size());
-  for (int each = 0; each < link.size(); ++each) texts[each] = all.substr(each * longest, lengths[each]);
-  return texts;
-}
-
-std::vector<std::string> Cluster::run(const Launch& launch, const LinkedBody& body) {
-  if (launch.ranks == 1) return {run_by_itself(body)};
-  expect(launch.ranks == processes(), "a cluster has a process for each rank");
-  const Rank own(process(), [&](const Error& error) {
-    report({error.kind(), fmt::format("{}: {}", name_of(process()), error.what())});
-  });
-  HostLink host(parts_->transport, process(), launch.link_speed);
-  std::vector<std::string> replies;
-  own.guard([&] { replies = gather(body(own, host)); });
-  accept_stop_requests(false);
-  return replies;
-}
-
-void Cluster::report(const Error& error) {
-  parts_->watch->report(error);
-  // The notice gets a head start on the errors that our unwinding will cause in the peers.
-  std::this_thread::sleep_for(std::chrono::milliseconds(100));
-}
-
-void Cluster::leave() {
-  parts_->watch->finish();
-  const Deadline deadline(patience_for_mpi(parts_->timeout_seconds),
-                          fmt::format("{}: the work is done, but MPI does not end.", name_of(rank())));
-  parts_->mpi.finalize();
-}
+}  // namespace
 
 int run_in_cluster(double timeout_seconds, const std::function<void(const Error&)>& tell,
                    const std::function<int()>& work) {
-  Cluster& cluster = Cluster::join(timeout_seconds, tell);
+  Cluster& cluster = join_cluster(timeout_seconds, tell);
   int exit_code = 0;
   try {
     exit_code = work();

@@ -69,6 +69,7 @@ class World {
 
 // This process's world. It is one machine, except within run_in_cluster.
 World& world();
+// For run_in_cluster.
 void enter_world(World& joined);
 
 }  // namespace dpdemo

@@ -50,11 +50,4 @@ inline std::vector<std::string> check_init_file(const std::filesystem::path& pat
   return InitFile(path, graph, card.classes).notes(card.normalization);
 }
 
-inline std::vector<std::string> check_init_file(const std::filesystem::path& path, const Graph& graph,
-                                                Normalization normalization) {
-  const auto head = std::ranges::find(graph.variables, std::ssize(graph.layers) - 1, &Variable::layer);
-  const int count = graph.layers[0].starts_with("generator") ? 0 : static_cast<int>(head->file_shape[0]);
-  return InitFile(path, graph, numbered_classes(count)).notes(normalization);
-}
-
 }  // namespace dpdemo

@@ -20,13 +20,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, steps_done, stopped, timed_steps,
 
 bool owns_run(const Plan& plan) { return world().has(lead_rank(plan)); }
 
-JobResult run_job(const Job& given) {
-  Job job = given;
-  for (DeviceOptions& device : job.devices) device.kind = job.cuda ? DeviceKind::cuda : device.kind;
-  if (!job.recipe)
-    job.recipe =
-        make_recipe(find_model(job.sample_every > 0 ? "dcgan" : "cnn"), {.sample_every = job.sample_every});
-  expect(given.plan.runnable, "a job's plan comes from make_plan");
+JobResult run_job(const Job& job) {
+  expect(job.plan.runnable, "a job's plan comes from make_plan");
   const SharedArray<Pauses::Board> board(1);
   const auto train = [&](const Rank& rank, Device& device, Link& host) {
     const RankResult result =

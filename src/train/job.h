@@ -48,7 +48,6 @@ struct Job {
   const Dataset& data;
   const Plan& plan;
   std::shared_ptr<const Recipe> recipe;  // without one, nothing is evaluated or sampled
-  bool cuda = false;
   std::vector<DeviceOptions> devices;  // by rank
   double link_speed = 0;
 
@@ -56,7 +55,6 @@ struct Job {
   double time_limit = 0;  // if not 0, a run on one device ends early once it has timed this many seconds
   bool times_operators = false;  // for a profile
   bool traces = false;           // times each instruction of the last warm-up step, or else of the only step
-  int64_t sample_every = 0;      // steps between a GAN's sample grids; 0 for a classifier
   RateSchedule schedule = RateSchedule::constant;
   double rate = 0;
   float loss_scale = 1;

@@ -57,6 +57,4 @@ std::optional<ModelCard> read_model_card(const Metadata& metadata, const std::st
   return card;
 }
 
-std::string stored_name(const std::string& name) { return escape_non_utf8(name); }
-
 }  // namespace dpdemo

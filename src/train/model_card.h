@@ -34,7 +34,4 @@ Metadata to_metadata(const ModelCard& card, const std::string& model);
 // `file`.
 std::optional<ModelCard> read_model_card(const Metadata& metadata, const std::string& file);
 
-// A class's name as a card keeps it. That is in UTF-8, which a folder's name need not be.
-std::string stored_name(const std::string& name);
-
 }  // namespace dpdemo

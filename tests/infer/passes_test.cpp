@@ -56,7 +56,7 @@ TEST(Frechet, HoldsForSingularCovariancesInManyDimensions) {
 TEST(ModelCards, SurviveAnyNamesAndRefuseDamage) {
   ModelCard card{{"a \"b\", c", "é\n", "\xff"}, {.shape = {5, 7, 3}, .crop = false}, Normalization::imagenet};
   const Metadata metadata = to_metadata(card, "cnn");
-  card.classes[2] = stored_name("\xff");
+  card.classes[2] = R"(\xff)";
   EXPECT_EQ(read_model_card(metadata, "file"), card);
   EXPECT_EQ(read_model_card({{"format", "pt"}}, "file"), std::nullopt);
   for (const std::string key : {"classes", "preprocessing", "normalize", format_key}) {

@@ -12,6 +12,7 @@
 #include "core/units.h"
 #include "links/cluster.h"
 #include "links/launch.h"
+#include "links/world.h"
 #include "runtime/link_check.h"
 #include "tests/support/mpirun.h"
 

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "train/picture.h"
