@@ -27,7 +27,8 @@ File::File(std::filesystem::path path, Mode mode) : path_(std::move(path)) {
       ::open(path_.c_str(), access | O_CLOEXEC | (mode == Mode::create ? O_CREAT | O_TRUNC : 0), 0666);
   if (descriptor_ < 0) {
     const std::string trouble = disk_trouble(errno);
-    fail(Failure::input, "cannot {} '{}': {}", mode == Mode::create ? "create" : "open", path_.string(), trouble);
+    fail(Failure::input, "cannot {} '{}': {}", mode == Mode::create ? "create" : "open", path_.string(),
+         trouble);
   }
 }
 

@@ -68,7 +68,7 @@ Network fresh_network(Graph graph, uint64_t seed) {
 
 void tap_features(Graph& graph) {
   const auto head = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(),
- [](const Node& node) { return layer_inputs(node).has_value(); });
+                                 [](const Node& node) { return layer_inputs(node).has_value(); });
   expect(head != graph.nodes.rend(), "a classifier has a layer");
   graph.taps = {cast({&graph, layer_inputs(*head)->x}, DType::f32).id};
 }

@@ -72,8 +72,8 @@ std::string run_by_itself(const LinkedBody& body) {
 // Starting and ending MPI takes a few seconds when all is well.
 double patience_for_mpi(double timeout_seconds) { return std::max(timeout_seconds, 15.0); }
 
-// The processes that mpirun or srun started together, a rank in each. Every one of them runs the whole command,
-// from the flags on, and they must all come to the same plan.
+// The processes that mpirun or srun started together, a rank in each. Every one of them runs the whole
+// command, from the flags on, and they must all come to the same plan.
 class Cluster final : public World {
  public:
   Cluster(Mpi& mpi, double timeout_seconds, const Teller& tell)

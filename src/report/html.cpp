@@ -172,8 +172,7 @@ void write_report(const fs::path& folder, const Document& document) {
   // These are copies, and not worth a wait for the disk each.
   for (const auto& [name, svg] : page.drawings) {
     const fs::path path = folder / (name + ".svg");
-    if (!(std::ofstream(path, std::ios::binary) << svg << std::flush))
-      fail_to_write(path, errno);
+    if (!(std::ofstream(path, std::ios::binary) << svg << std::flush)) fail_to_write(path, errno);
   }
 }
 

@@ -48,7 +48,7 @@ struct Job {
   const Dataset& data;
   const Plan& plan;
   std::shared_ptr<const Recipe> recipe;  // without one, nothing is evaluated or sampled
-  std::vector<DeviceOptions> devices;  // by rank
+  std::vector<DeviceOptions> devices;    // by rank
   double link_speed = 0;
 
   int64_t steps = 1;

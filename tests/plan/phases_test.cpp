@@ -1,4 +1,5 @@
 // Plans whose steps have several phases: the GANs'.
+#include "core/random.h"
 #include "tests/plan/helpers.h"
 #include "train/gan.h"
 

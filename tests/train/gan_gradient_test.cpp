@@ -6,6 +6,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/needs.h"
+#include "core/random.h"
 #include "links/channels.h"
 #include "links/host_link.h"
 #include "parallel/planner.h"
