@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "core/units.h"
-#include "report/json_parts.h"
+#include "report/json.h"
 
 namespace dpdemo {
 namespace {

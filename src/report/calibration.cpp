@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "report/json_parts.h"
+#include "report/json.h"
 
 namespace dpdemo {
 namespace {

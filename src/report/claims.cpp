@@ -9,7 +9,7 @@
 #include <map>
 
 #include "core/units.h"
-#include "report/json_parts.h"
+#include "report/json.h"
 
 namespace dpdemo::claims {
 namespace {

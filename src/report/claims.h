@@ -86,8 +86,4 @@ Document describe(const ClaimResult& claim);
 Document describe(const ClaimsResult& result);
 std::string claims_json(const ClaimsResult& result);
 
-inline std::string claim_text(const ClaimResult& claim) { return to_text(describe(claim)); }
-inline std::string verdicts_text(const ClaimsResult& result) { return to_text(describe(result)); }
-inline Document claims_page(const ClaimsResult& result) { return describe(result); }
-
 }  // namespace dpdemo::claims

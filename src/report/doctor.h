@@ -60,7 +60,4 @@ Document describe(const Diagnosis& diagnosis);
 
 std::string diagnosis_json(const Diagnosis& diagnosis);
 
-inline std::string inventory_text(const auto& result) { return to_text(describe(result)); }
-inline std::string conclusion_text(const auto& result) { return to_text(describe(result)); }
-
 }  // namespace dpdemo

@@ -1,6 +1,6 @@
 #include "report/error.h"
 
-#include "report/json_parts.h"
+#include "report/json.h"
 
 namespace dpdemo {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "report/json_parts.h"
+#include "report/json.h"
 
 namespace dpdemo {
 

@@ -26,6 +26,4 @@ struct ExerciseResult {
 Document describe(const ExerciseResult& result);
 std::string exercise_json(const ExerciseResult& result);
 
-inline std::string exercise_text(const auto& result) { return to_text(describe(result)); }
-
 }  // namespace dpdemo

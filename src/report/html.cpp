@@ -1,12 +1,13 @@
 #include "report/html.h"
 
+#include <fmt/core.h>
+
 #include <cerrno>
 #include <fstream>
 #include <map>
 #include <utility>
 
 #include "core/disk.h"
-#include "core/error.h"
 #include "core/text.h"
 #include "report/charts/canvas.h"
 

@@ -85,9 +85,4 @@ std::string distance_json(const DistanceResult& result);
 std::string predict_json(const PredictResult& result);
 std::string generate_json(const GenerateResult& result);
 
-inline std::string accuracy_text(const auto& result) { return to_text(describe(result)); }
-inline std::string distance_text(const auto& result) { return to_text(describe(result)); }
-inline std::string predict_text(const auto& result) { return to_text(describe(result)); }
-inline std::string generate_text(const auto& result) { return to_text(describe(result)); }
-
 }  // namespace dpdemo

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/units.h"
-#include "report/json_parts.h"
+#include "report/json.h"
 
 namespace dpdemo {
 namespace {
@@ -17,7 +17,7 @@ void add_answer(Document& document, const PlanResult& result) {
       *std::ranges::max_element(result.overview.devices, {}, [](const DeviceSummary& device) {
         return static_cast<double>(device.planned_bytes) / static_cast<double>(device.capacity_bytes);
       });
-  document.note(result.fits ? "It fits." : "It does not fit: " + result.shortage);
+  document.note(result.fits ? "It fits." : "It does not fit.");
   std::vector<Row> rows{
       {"memory", fmt::format("{} of {}{} (planned)", format_bytes(fullest.planned_bytes),
                              format_bytes(fullest.capacity_bytes),
@@ -28,6 +28,7 @@ void add_answer(Document& document, const PlanResult& result) {
                               result.fits ? "" : ", if there were memory enough")});
   }
   document.facts(std::move(rows));
+  if (!result.fits) document.note("A run would stop with: " + result.shortage);
 }
 
 std::string estimated_speedup_text(const SpeedEstimate& estimate) {

@@ -1,5 +1,6 @@
 #include "report/progress.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cerrno>

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "core/units.h"
-#include "report/json_parts.h"
+#include "report/json.h"
 
 namespace dpdemo {
 namespace {

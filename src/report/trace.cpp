@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "report/json_parts.h"
+#include "report/json.h"
 
 namespace dpdemo {
 namespace {

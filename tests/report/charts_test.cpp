@@ -104,7 +104,7 @@ TEST(Charts, ALongTimelineStaysSmallAndKeepsItsGapsAndItsPeak) {
 
 TEST(Text, StaysWellFormed) {
   EXPECT_EQ(escaped("<b>&\" été 猫"), "&lt;b&gt;&amp;&quot; été 猫");
-  EXPECT_EQ(escaped("a\x01\xe9z\xed\xa0"), "a\uFFFD\uFFFDz\uFFFD\uFFFD");
+  EXPECT_EQ(escaped("a\x01\xe9z\xed\xa0"), "a\uFFFD\\xe9z\\xed\\xa0");
   EXPECT_EQ(shortened("猫猫猫犬犬犬", 40), "猫…犬");
 }
 

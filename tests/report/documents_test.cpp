@@ -61,7 +61,9 @@ TEST(PlanDocument, OpensWithItsAnswerForTheFullestDevice) {
                          "  speed   1,234 images/s (estimated)\n"));
   plan.fits = false;
   plan.shortage = "out of memory";
-  EXPECT_THAT(to_text(describe(plan)), StartsWith("It does not fit: out of memory\n"));
+  EXPECT_THAT(to_text(describe(plan)),
+              AllOf(StartsWith("It does not fit.\n  memory "),
+                    HasSubstr("memory enough (estimated)\n\nA run would stop with: out of memory\n")));
 }
 
 TEST(PlanDocument, GivesAlikeDevicesOneRow) {

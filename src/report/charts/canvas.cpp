@@ -5,34 +5,21 @@
 #include <algorithm>
 #include <array>
 
+#include "core/text.h"
+
 namespace dpdemo::chart {
 namespace {
 
 constexpr double line_height = 18;
-constexpr std::string_view unknown_letter = "\uFFFD";
 
-// The bytes of the first letter, or 0 if XML does not allow them.
-size_t letter_size(std::string_view text) {
-  const auto byte = [&](size_t index) { return static_cast<unsigned char>(text[index]); };
-  if (byte(0) < 0x80) return byte(0) >= ' ' || text[0] == '\n' || text[0] == '\t' ? 1 : 0;
-  const size_t size = byte(0) >= 0xf0 ? 4 : (byte(0) >= 0xe0 ? 3 : 2);
-  if (byte(0) < 0xc0 || byte(0) > 0xf4 || size > text.size()) return 0;
-  char32_t code = byte(0) & (0x7f >> size);
-  for (size_t index = 1; index < size; ++index) {
-    if ((byte(index) & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte(index) & 0x3f);
-  }
-  constexpr std::array<char32_t, 5> least{0, 0, 0x80, 0x800, 0x10000};
-  const bool reserved = (code >= 0xd800 && code <= 0xdfff) || code == 0xfffe || code == 0xffff;
-  return code < least.at(size) || code > 0x10ffff || reserved ? 0 : size;
-}
-
-std::vector<std::string_view> letters_of(std::string_view text) {
-  std::vector<std::string_view> letters;
-  while (!text.empty()) {
-    const size_t size = letter_size(text);
-    letters.push_back(size == 0 ? unknown_letter : text.substr(0, size));
-    text.remove_prefix(std::max<size_t>(size, 1));
+// Only those that XML allows.
+std::vector<std::string> letters_of(std::string_view text) {
+  std::vector<std::string> letters;
+  for (const char byte : escape_non_utf8(text)) {
+    if ((byte & 0xc0) != 0x80) letters.emplace_back();
+    std::string& letter = letters.back() += byte;
+    const bool control = letter < " " && letter != "\n" && letter != "\t";
+    if (control || letter == "\uFFFE" || letter == "\uFFFF") letter = "\uFFFD";
   }
   return letters;
 }
@@ -53,7 +40,7 @@ std::string points_text(const std::vector<Point>& points) {
 
 std::string escaped(std::string_view text) {
   std::string safe;
-  for (const std::string_view letter : letters_of(text)) {
+  for (const std::string& letter : letters_of(text)) {
     switch (letter[0]) {
       case '<': safe += "&lt;"; break;
       case '>': safe += "&gt;"; break;
@@ -67,13 +54,13 @@ std::string escaped(std::string_view text) {
 
 double text_width(std::string_view text) {
   double width = 0;
-  for (const std::string_view letter : letters_of(text)) width += letter_width(letter);
+  for (const std::string& letter : letters_of(text)) width += letter_width(letter);
   return width;
 }
 
 std::string shortened(std::string_view text, double width) {
   if (text_width(text) <= width) return std::string(text);
-  const std::vector<std::string_view> letters = letters_of(text);
+  const std::vector<std::string> letters = letters_of(text);
   std::string head;
   std::string tail;
   width -= text_width("…");

@@ -9,7 +9,7 @@
 // What the charts are drawn with. Positions are pixels from the top left corner.
 namespace dpdemo::chart {
 
-// For HTML or XML. Control characters and bytes that are not UTF-8 become U+FFFD.
+// For HTML or XML. Control characters become U+FFFD, and a byte that is not UTF-8 is spelled out.
 std::string escaped(std::string_view text);
 
 // A guess on the generous side, since the font is the reader's.

@@ -1,4 +1,0 @@
-#pragma once
-
-#include "report/claims.h"
-#include "report/html.h"

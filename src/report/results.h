@@ -1,3 +1,0 @@
-#pragma once
-
-#include "report/former_names.h"
