@@ -13,8 +13,11 @@ function(find_data_library name header)
   set_target_properties(data::${name} PROPERTIES
     IMPORTED_LOCATION ${DPDEMO_${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${DPDEMO_${name}_INCLUDE})
 endfunction()
+find_data_library(exif libexif/exif-data.h)
+find_data_library(FLAC FLAC/stream_decoder.h)
 find_data_library(sndfile sndfile.h)
 find_data_library(utf8proc utf8proc.h)
+find_data_library(tiff tiffio.h)
 find_data_library(webp webp/decode.h)
 find_data_library(webpdemux webp/demux.h)
 find_data_library(zip zip.h)
@@ -22,8 +25,7 @@ find_data_library(zip zip.h)
 dpdemo_library(data
   USES dpdemo_core Threads::Threads
   PRIVATE Eigen3::Eigen JPEG::JPEG PNG::PNG ZLIB::ZLIB nlohmann_json::nlohmann_json data::sndfile data::webpdemux
-          data::webp data::zip)
-target_link_libraries(dpdemo_data PRIVATE data::utf8proc)
+          data::webp data::zip data::exif data::FLAC data::tiff data::utf8proc)
 target_include_directories(dpdemo_data SYSTEM PRIVATE ${DPDEMO_BOOST_INCLUDE})
 
 # These have loops over every pixel of every batch, which GCC vectorises only with these flags.

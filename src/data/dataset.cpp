@@ -161,6 +161,11 @@ Dataset open_dataset(const DataRequest& request) {
   Dataset& data = found.data;
   data.name = request.source;
   if (!found.prepared) {
+    if (request.needs_labels && !request.labels.empty()) {
+      fail(Failure::input,
+           "--labels is for image or audio files, and '{}' has labels of its own. Leave --labels out.",
+           request.source);
+    }
     if (!is_generated(request.source)) data.content = checksum_of_pixels(data);
     prepare_array(request, data);
   }

@@ -11,7 +11,7 @@ namespace dpdemo {
 // Enough of a file's start for the functions here.
 inline constexpr int64_t telling_bytes = 512;
 
-enum class FileKind { other, jpeg, png, bmp, webp, wav, flac, zip, npy };
+enum class FileKind { other, jpeg, png, bmp, tiff, webp, wav, flac, zip, npy };
 
 FileKind kind_of(Bytes start);
 

@@ -28,12 +28,13 @@ class DiskTree final : public FileTree {
 
  private:
   // Follows links, except back to a folder that it is already in.
-  void list(const std::string& prefix, std::vector<fs::path>& above, std::vector<Entry>& files) const {
+  void list(const std::string& prefix, std::vector<fs::path>& above, std::vector<Entry>& files) {
     const fs::path folder = root() / prefix;
     std::error_code error;
     const fs::path real = fs::canonical(folder, error);
     if (std::ranges::count(above, real) > 0) return;
     above.push_back(real);
+    const size_t listed = files.size();
     for (fs::directory_iterator item(folder, error), end; !error && item != end; item.increment(error)) {
       const std::string name = item->path().filename().string();
       note_progress();
@@ -51,6 +52,7 @@ class DiskTree final : public FileTree {
       fail(Failure::input, "cannot list '{}': {}. Make it readable, or move it out of the data.",
            folder.string(), error.message());
     }
+    if (files.size() == listed && !prefix.empty()) add_folder(prefix);
     above.pop_back();
   }
 };
@@ -93,9 +95,7 @@ void FileTree::set_files(std::vector<Entry> files) {
   std::ranges::sort(files_, {}, &Entry::path);
 }
 
-std::shared_ptr<const FileTree> open_folder(const fs::path& folder) {
-  return std::make_shared<DiskTree>(folder);
-}
+std::shared_ptr<FileTree> open_folder(const fs::path& folder) { return std::make_shared<DiskTree>(folder); }
 
 std::shared_ptr<const FileTree> open_lone_file(const fs::path& file) {
   return std::make_shared<DiskTree>(file.parent_path(),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -27,7 +28,12 @@ class FileTree {
   const std::filesystem::path& root() const { return root_; }
   // Sorted by path, so that nothing depends on the order in which a disk lists them.
   const std::vector<Entry>& files() const { return files_; }
-  std::string name(const Entry& file) const { return (root_ / file.path).string(); }
+  // Those that may hold no file, and would otherwise go unseen, as in "train/cat/".
+  const std::vector<std::string>& folders() const { return folders_; }
+  std::string name(const Entry& file) const { return name(file.path); }
+  std::string name(std::string_view path) const { return (root_ / path).string(); }
+  // Pointers to entries do not last through it.
+  void remove_if(const std::function<bool(const Entry&)>& unwanted) { std::erase_if(files_, unwanted); }
   // The file nearest the root that has the first of these lower-case names to occur, or null. Fails if it is
   // in two folders, which would be two data sets.
   const Entry* find(const std::vector<std::string>& file_names) const;
@@ -40,14 +46,16 @@ class FileTree {
   explicit FileTree(std::filesystem::path root) : root_(std::move(root)) {}
   static bool is_stray(std::string_view path);
   void set_files(std::vector<Entry> files);
+  void add_folder(std::string path) { folders_.push_back(std::move(path)); }
 
  private:
   std::filesystem::path root_;
   std::vector<Entry> files_;
+  std::vector<std::string> folders_;
 };
 
-std::shared_ptr<const FileTree> open_folder(const std::filesystem::path& folder);
-std::shared_ptr<const FileTree> open_zip(const std::filesystem::path& file);
+std::shared_ptr<FileTree> open_folder(const std::filesystem::path& folder);
+std::shared_ptr<FileTree> open_zip(const std::filesystem::path& file);
 // A tree of that one file.
 std::shared_ptr<const FileTree> open_lone_file(const std::filesystem::path& file);
 

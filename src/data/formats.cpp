@@ -6,6 +6,8 @@
 #include "core/text.h"
 #include "data/arrays/readers.h"
 #include "data/file_kind.h"
+#include "data/media/label_table.h"
+#include "data/media/left_out.h"
 #include "data/media/media_set.h"
 
 namespace dpdemo {
@@ -35,6 +37,14 @@ std::vector<uint8_t> read_start(std::unique_ptr<Input> file) {
          "x_train=..., y_train=...). Weights go to --init, as safetensors.",
          root);
   }
+  for (const FileTree::Entry& file : tree.files()) {
+    if (!is_unread_extension(extension_of(file.path)) || file.folder().empty()) continue;
+    fail(Failure::input,
+         "found no data in '{}' that dpdemo reads, only files such as '{}'. Convert images to PNG and "
+         "recordings "
+         "to WAV.",
+         root, file.path);
+  }
   const auto largest = std::ranges::max_element(tree.files(), {}, &FileTree::Entry::bytes);
   if (largest == tree.files().end() || largest->bytes == 0)
     fail(Failure::input, "found no data in '{}'. {}", root, what_is_read);
@@ -58,13 +68,29 @@ bool are_the_data(const MediaFiles& media) {
          (!files.empty() && files.front()->folder() != files.back()->folder());
 }
 
-Found open_tree(const std::shared_ptr<const FileTree>& tree, const DataRequest& request) {
+// Such a table is one of labels, and not one of pixels.
+bool has_table_of_files(const FileTree& tree, Entries files) {
+  for (const FileTree::Entry& file : tree.files()) {
+    if (is_unread_extension(extension_of(file.path))) files.push_back(&file);
+  }
+  const FileIndex index(files);
+  return !files.empty() && std::ranges::any_of(find_tables(tree, index), [](const LabelTable& table) {
+    return 2 * table.named_files() >= table.rows();
+  });
+}
+
+Found read_tree(const std::shared_ptr<const FileTree>& tree, const DataRequest& request) {
+  if (request.needs_labels && !request.labels.empty()) {
+    const MediaFiles labelled = find_media(*tree, request);
+    if (!labelled.files.empty()) return {.data = open_media(tree, labelled, request), .prepared = true};
+  }
+
   if (auto found = read_plain_arrays(*tree, request, ArrayFormat::idx)) return std::move(*found);
   if (auto data = read_cifar(*tree, request)) return {std::move(*data)};
   if (auto found = read_plain_arrays(*tree, request, ArrayFormat::numpy)) return std::move(*found);
 
-  const MediaFiles media = find_media(*tree);
-  if (!are_the_data(media)) {
+  const MediaFiles media = find_media(*tree, request);
+  if (!are_the_data(media) && !has_table_of_files(*tree, media.files)) {
     if (auto found = read_named_arrays(*tree, request)) return std::move(*found);
     const auto is_npz = [](const FileTree::Entry& file) { return file.file_name().ends_with(".npz"); };
     if (tree->on_disk() && std::ranges::count_if(tree->files(), is_npz) == 1) {
@@ -76,6 +102,19 @@ Found open_tree(const std::shared_ptr<const FileTree>& tree, const DataRequest& 
   }
   if (media.files.empty()) fail_no_data(*tree);
   return {.data = open_media(tree, media, request), .prepared = true};
+}
+
+Found open_tree(const std::shared_ptr<FileTree>& tree, const DataRequest& request) {
+  const std::vector<LeftOut> own_output = remove_own_output(*tree);
+  if (tree->files().empty() && !own_output.empty()) {
+    fail(Failure::input,
+         "'{}' holds only dpdemo's own output, such as '{}'. To train on generated pictures, give "
+         "--data the very folder that they are in.",
+         tree->root().string(), own_output[0].example);
+  }
+  Found found = read_tree(tree, request);
+  found.data.left_out.insert(found.data.left_out.end(), own_output.begin(), own_output.end());
+  return found;
 }
 
 Found open_file(const std::string& path, const DataRequest& request) {

@@ -13,7 +13,7 @@ void read_sample(Input& file, const Preprocessing& preprocessing, std::span<uint
   const int milliseconds = preprocessing.milliseconds;
   const Raster picture =
       preprocessing.kind == Preprocessing::Kind::image
-          ? read_picture(file, least_side)
+          ? read_picture(file, least_side, preprocessing.levels)
           : log_mel_spectrogram(read_recording(file, milliseconds), milliseconds, preprocessing.top_hertz);
   resize(picture.pixels, picture.shape, preprocessing, pixels);
 }

@@ -106,8 +106,10 @@ uint32_t checksum_of_pixels(const Dataset& data) {
   return checksum;
 }
 
+std::string plural(int64_t count, const std::string& noun) { return count == 1 ? noun : noun + 's'; }
+
 std::string counted(int64_t count, const std::string& noun) {
-  return format_count(count) + ' ' + noun + (count == 1 ? "" : "s");
+  return format_count(count) + ' ' + plural(count, noun);
 }
 
 std::optional<std::string> slow_input_advice(const Dataset& data, double input_share, bool on_gpus) {

@@ -41,6 +41,8 @@ uint32_t add_to_checksum(uint32_t checksum, std::span<const std::byte> bytes);
 // Covers every image of a set of up to 64 MiB in memory, and an even sample of any other.
 uint32_t checksum_of_pixels(const Dataset& data);
 
+// "file" or "files".
+std::string plural(int64_t count, const std::string& noun);
 // "1 file", "1,200 files".
 std::string counted(int64_t count, const std::string& noun);
 

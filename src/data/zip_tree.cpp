@@ -152,7 +152,11 @@ class ZipTree final : public FileTree {
     archive_.reset(zip_open_from_source(source, ZIP_RDONLY, &error));
     if (!archive_) {
       zip_source_free(source);  // only an archive that has opened owns it
-      fail(Failure::input, "'{}' is truncated or damaged: it begins as a zip, but does not open as one. {}",
+      if (zip_error_code_zip(&error) == ZIP_ER_MULTIDISK) {
+        fail(Failure::input, "'{}' is one piece of a split zip. Unpack them all, and give --data the folder.",
+             path.string());
+      }
+      fail(Failure::input, "'{}' begins as a zip, but does not open as one, and may be truncated. {}",
            path.string(), get_it_again);
     }
     std::vector<Entry> files;
@@ -166,7 +170,7 @@ class ZipTree final : public FileTree {
   bool on_disk() const override { return false; }
 
  private:
-  void add(uint64_t index, std::vector<Entry>& files) const {
+  void add(uint64_t index, std::vector<Entry>& files) {
     zip_stat_t status;
     if (zip_stat_index(archive_.get(), index, 0, &status) != 0 || status.size > uint64_t{1} << 50) {
       fail(Failure::input, "'{}' is damaged: its list of files is wrong. {}", root().string(), get_it_again);
@@ -178,7 +182,8 @@ class ZipTree final : public FileTree {
     std::ranges::replace(path, '\\', '/');  // as some Windows programs write it
     path = std::filesystem::path(path).lexically_normal().relative_path();
     while (path.starts_with("../")) path.erase(0, 3);
-    if (path.empty() || path.ends_with('/') || is_stray(path)) return;
+    if (path.empty() || is_stray(path)) return;
+    if (path.ends_with('/')) return add_folder(std::move(path));
     files.push_back({std::move(path), static_cast<int64_t>(status.size), index});
   }
 
@@ -193,7 +198,7 @@ class ZipTree final : public FileTree {
 
 }  // namespace
 
-std::shared_ptr<const FileTree> open_zip(const std::filesystem::path& file) {
+std::shared_ptr<FileTree> open_zip(const std::filesystem::path& file) {
   return std::make_shared<ZipTree>(file);
 }
 

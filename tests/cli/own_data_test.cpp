@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "data/writers.h"
@@ -48,6 +49,30 @@ TEST_F(OwnData, ABadFileStopsTheRunBeforeItStartsUnlessSkipped) {
   const Outcome skipped = run_dpdemo(scratch_, flags_ + " --skip-bad");
   EXPECT_EQ(skipped.exit_code, 0) << skipped.err;
   EXPECT_THAT(skipped.out, AllOf(HasSubstr("Skipped 1 file"), HasSubstr("held back: 2 of 20")));
+}
+
+TEST_F(OwnData, LabelsThatAreAdvisedServeTrainingResumingAndEvaluation) {
+  std::string table = "file;time\n";
+  for (int i = 0; i < 20; ++i) {
+    const std::string name = (i % 2 == 0 ? "night_" : "day_") + std::to_string(i);
+    scratch_.write("my photos/" + name + ".png",
+                   encode_png({4, 4, 1}, std::vector<uint8_t>(16, i % 2 * 200)));
+    table += name + (i % 2 == 0 ? ";dark\n" : ";light\n");
+  }
+  std::filesystem::remove_all(scratch_.path() / "my photos/night");
+  std::filesystem::remove_all(scratch_.path() / "my photos/été");
+  for (const auto& [advice, first_class] :
+       {std::pair("--labels names", "day"), std::pair("--labels 'my photos/times.csv'", "dark")}) {
+    EXPECT_THAT(run_dpdemo(scratch_, flags_).err, HasSubstr(advice));
+    const Outcome trained = run_dpdemo(scratch_, flags_ + " --out " + first_class + ' ' + advice);
+    EXPECT_THAT(trained.out, HasSubstr(first_class)) << trained.err;
+    for (const std::string& command :
+         {fmt::format("--resume {} --steps 21", first_class), fmt::format("eval {}", first_class)}) {
+      const Outcome outcome = run_dpdemo(scratch_, command);
+      EXPECT_EQ(outcome.exit_code, 0) << outcome.err;
+    }
+    scratch_.write("my photos/times.csv", table);
+  }
 }
 
 }  // namespace

@@ -5,8 +5,7 @@
 
 #include "data/parallel.h"
 #include "data/summary.h"
-#include "data/writers.h"
-#include "tests/data/data_files.h"
+#include "tests/data/layouts.h"
 
 // Folders and zips of image files.
 namespace dpdemo {
@@ -19,16 +18,6 @@ enum class Packing { folder, stored_zip, deflated_zip };
 
 class Folders : public FileTest, public testing::WithParamInterface<Packing> {
  protected:
-  // A flat grey PNG, whose shade tells which file was read.
-  std::string png(int shade, int height = 4, int width = 4) const {
-    std::string& bytes = pngs_[{shade, height, width}];
-    if (bytes.empty()) {
-      write_png(folder_ / "scratch", {height, width, 1}, Pixels(height * width, shade));
-      bytes = content_of(folder_ / "scratch");
-    }
-    return bytes;
-  }
-
   Dataset open(const Files& files, DataRequest request = {}) {
     const std::string name = "data " + std::to_string(++opened_);
     request.source = folder_ / name;
@@ -48,14 +37,13 @@ class Folders : public FileTest, public testing::WithParamInterface<Packing> {
     return firsts;
   }
 
-  Files numbered_files(int count) const {
+  static Files numbered_files(int count) {
     Files files;
     for (int i = 0; i < count; ++i) files[fmt::format("{}/{:03}.png", i < 20 ? "a" : "b", i)] = png(i);
     return files;
   }
 
   int opened_ = 0;
-  mutable std::map<std::tuple<int, int, int>, std::string> pngs_;  // writing one waits for the disk
 };
 
 INSTANTIATE_TEST_SUITE_P(Packed, Folders,
@@ -78,7 +66,8 @@ TEST_P(Folders, OddNamesAndStrayFilesChangeNoLabel) {
   EXPECT_THAT(data.classes, ElementsAre("Zoo", "chat égaré", "train"));
   EXPECT_THAT(shades(data, *data.train), ElementsAre(1, 3, 2, 4));
   EXPECT_THAT(labels_of(*data.train), ElementsAre(0, 1, 1, 2));
-  EXPECT_THAT(data.notes, testing::AllOf(has_note("Passed over 2 files"), has_note("cover.png")));
+  EXPECT_THAT(data_notes(data),
+              testing::AllOf(has_note("1 file in 'about'"), has_note("labels.csv"), has_note("cover.png")));
 }
 
 TEST_P(Folders, UsesTheTestPartThatIsThere) {
@@ -114,7 +103,7 @@ TEST_P(Folders, HoldsBackTheSameTenthOfEachClassEveryTime) {
   std::set<int> all(test.begin(), test.end());
   for (const int shade : shades(data, *data.train)) EXPECT_TRUE(all.insert(shade).second);
   EXPECT_EQ(all.size(), 50U);
-  EXPECT_THAT(data.notes, has_note("5 of 50"));
+  EXPECT_THAT(data_notes(data), has_note("5 of 50"));
   EXPECT_EQ(open(numbered_files(50), {.evaluate_only = true}).test->size(), 50);
 }
 
@@ -157,7 +146,7 @@ TEST_P(Folders, ListsBadFilesOrSkipsThem) {
   const Dataset data = open(files, {.skip_bad = true});
   EXPECT_THAT(shades(data, *data.train), ElementsAre(1, 2));
   EXPECT_EQ(data.shape.channels, 1);
-  EXPECT_THAT(data.notes, testing::AllOf(has_note("Skipped 3 files"), has_note("b/cut.jpg")));
+  EXPECT_THAT(data_notes(data), testing::AllOf(has_note("Skipped 3 files"), has_note("b/cut.jpg")));
   expect_refused(
       [&] {
         open({{"a/1.png", ""}, {"b/1.png", ""}}, {.skip_bad = true});

@@ -1,9 +1,11 @@
+#include <FLAC/stream_encoder.h>
 #include <sndfile.h>
 
 #include <cmath>
 #include <numbers>
 
 #include "data/media/picture.h"
+#include "data/media/recording.h"
 #include "data/sample_file.h"
 #include "data/writers.h"
 #include "tests/data/data_files.h"
@@ -33,7 +35,7 @@ std::vector<fs::path> picture_fixtures() {
   std::vector<fs::path> paths;
   for (const char* folder : {"colour", "grey"})
     paths.insert(paths.end(), fs::directory_iterator(fixture_path(folder)), {});
-  EXPECT_EQ(paths.size(), 28U);
+  EXPECT_EQ(paths.size(), 37U);
   return paths;
 }
 
@@ -57,6 +59,7 @@ TEST_F(Pictures, EveryFormGivesTheSameUprightImage) {
 TEST_F(Pictures, AFileCutShortIsFoundEvenByTheQuickCheck) {
   for (const fs::path& path : picture_fixtures()) {
     SCOPED_TRACE(path);
+    if (path.stem() == "pages") continue;  // only its first is read
     const std::string whole = content_of(path);
     for (const size_t size : {size_t{20}, whole.size() / 2, whole.size() - 5}) {
       const fs::path cut = write("cut", whole.substr(0, size));
@@ -130,6 +133,17 @@ TEST_F(Pictures, OtherFilesAreNamedForWhatTheyAre) {
     const fs::path path = write("a.jpg", cause.second);
     expect_refused([&] { picture_at(path); }, path, cause.first);
   }
+}
+
+TEST_F(Pictures, ASoundFileOfARareKindIsNotCalledDamaged) {
+  const std::string jpeg = fixture("grey/grey.jpg");
+  const size_t frame = jpeg.find("\xff\xc0");
+  std::string twelve_bits = jpeg;
+  twelve_bits[frame + 4] = 12;
+  std::string hierarchical = jpeg;
+  hierarchical[frame + 1] = '\xc5';
+  for (const std::string& bytes : {twelve_bits, hierarchical, bmp(2, 2, 24, /*PNG inside*/ 5, "", "")})
+    expect_refused([&] { picture_at(write("a", bytes)); }, "does not read", "Convert it");
 }
 
 TEST_F(Pictures, WhatIsWrittenReadsBack) {
@@ -215,6 +229,71 @@ TEST_F(Recordings, BadOnesAreListedFromAZipToo) {
     expect_refused([&] { open_dataset({zip}); }, "4 files", fault);
   }
   EXPECT_THAT(labels_of(*open_dataset({.source = zip, .skip_bad = true}).train), ElementsAre(0, 1));
+}
+
+TEST_F(Recordings, AWavFromAPipeIsWholeWhateverLengthItGives) {
+  const std::string sound = content_of(record("a.wav", wav, 8000));
+  const Pixels expected = spectrogram(folder_ / "a.wav");
+  for (const auto& [whole, samples] :
+       std::vector<std::pair<uint64_t, uint64_t>>{{0, 0},
+                                                  {36, 0},
+                                                  {sound.size() - 8, 0},
+                                                  {0x7fff'ffff, 0},
+                                                  {0x4000'0023, 0x3fff'ffff},
+                                                  {2'000'000'036, 2'000'000'000},
+                                                  {0x8000'0024, 0x8000'0000},
+                                                  {0xffff'ffff, 0xffff'ffff}}) {
+    std::string piped = sound;
+    piped.replace(4, 4, little_endian_bytes(whole, 4)).replace(40, 4, little_endian_bytes(samples, 4));
+    EXPECT_EQ(spectrogram(write("b.wav", piped)), expected) << whole << ' ' << samples;
+  }
+  expect_refused([&] { spectrogram(write("b.wav", sound.substr(0, sound.size() - 100))); }, "b.wav",
+                 "truncated");
+  std::string other_coding = sound;
+  other_coding.replace(20, 2, little_endian_bytes(/*WMA*/ 0x161, 2));
+  expect_refused([&] { spectrogram(write("b.wav", other_coding)); }, "b.wav", "save it as 16-bit PCM");
+}
+
+TEST_F(Recordings, AFlacMayHaveAnyDepthAndTags) {
+  const auto encoded = [&](int bits, const std::vector<int32_t>& samples) {
+    const std::unique_ptr<FLAC__StreamEncoder, decltype(&FLAC__stream_encoder_delete)> encoder(
+        FLAC__stream_encoder_new(), FLAC__stream_encoder_delete);
+    EXPECT_TRUE(
+        FLAC__stream_encoder_set_channels(encoder.get(), 1) &&
+        FLAC__stream_encoder_set_bits_per_sample(encoder.get(), bits) &&
+        FLAC__stream_encoder_init_file(encoder.get(), (folder_ / "a.flac").c_str(), nullptr, nullptr) == 0 &&
+        FLAC__stream_encoder_process_interleaved(encoder.get(), samples.data(), samples.size()) &&
+        FLAC__stream_encoder_finish(encoder.get()));
+    return content_of(folder_ / "a.flac");
+  };
+  const auto samples_of = [&](const std::string& bytes) {
+    check_recording(*open_input(write("b.flac", bytes)), /*thorough=*/false);
+    return read_recording(*open_input(folder_ / "b.flac"), 1000).samples;
+  };
+  const std::string first_tag = std::string("ID3\3\0\0\0\0\0\4", 10) + "abcd";
+  for (const int bits : {8, 12, 16, 20, 24}) {
+    const std::string bytes = encoded(bits, {0, 1 << (bits - 2), -(1 << (bits - 1))});
+    EXPECT_THAT(samples_of(bytes), ElementsAre(0, 0.5, -1)) << bits;
+    EXPECT_THAT(samples_of(std::string(first_tag).append(bytes).append("TAG").append(125, ' ')),
+                ElementsAre(0, 0.5, -1));
+  }
+
+  const std::string noise = pattern(20'000);
+  std::string bytes = encoded(12, {noise.begin(), noise.end()});
+  std::string from_a_pipe = bytes;
+  from_a_pipe.replace(22, 4, 4, '\0');
+  EXPECT_EQ(samples_of(from_a_pipe), samples_of(bytes));
+  bytes[bytes.size() / 2] ^= 1;
+  expect_refused([&] { samples_of(bytes); }, "b.flac", "damaged");
+}
+
+TEST(StoredPreprocessing, KeepsTheScaleAndAnyChannels) {
+  const Preprocessing deep{.shape = {2, 3, 4}, .levels = {0, 1023}};
+  EXPECT_EQ(preprocessing_from_strings(to_strings(deep), "run"), deep);
+  expect_refused([&] { read_sample_file(fixture_path("noise.png"), deep); }, "4 channels",
+                 "--data synthetic");
+  EXPECT_EQ(open_dataset({.source = "synthetic", .synthetic_classes = 2, .preprocessing = deep}).shape,
+            deep.shape);
 }
 
 TEST(StoredPreprocessing, KeepsItsFirstFormat) {

@@ -10,6 +10,8 @@
 #include "core/units.h"
 #include "data/arrays/readers.h"
 #include "data/media/decoders.h"
+#include "data/media/labels.h"
+#include "data/media/recording.h"
 #include "data/safetensors.h"
 #include "models/network_file.h"
 #include "parallel/schedule.h"
@@ -97,17 +99,50 @@ void fuzz_npy(Bytes bytes) {
 
 void fuzz_csv(Bytes bytes) { read_array_set<read_csv>(bytes, {"train.csv", "test.csv"}); }
 
-void fuzz_bmp(Bytes bytes) {
-  const std::string name = "fuzz.bmp";
-  const PictureInfo info = decode_bmp({name, bytes, /*header_only=*/true}).info;
-  if (int64_t{info.height} * info.width > MiB) return;  // allowed, but slow to clear
-  const Raster picture = decode_bmp({name, bytes}).picture;
-  expect(std::ssize(picture.pixels) == picture.shape.bytes(), "pixels fill their shape");
+// The whole input as one file.
+template <class Use>
+void with_file(Bytes bytes, Use use) {
+  const CutInput tree(bytes, {"fuzz"});
+  use(*tree.open(tree.files()[0]));
 }
 
-void fuzz_exif(Bytes bytes) {
-  const int orientation = exif_orientation(bytes);
-  expect(orientation >= 1 && orientation <= 8, "there are eight orientations");
+// For BMP, and for our way through a TIFF's strips and tiles.
+template <auto decode>
+void fuzz_picture(Bytes bytes) {
+  with_file(bytes, [](Input& file) {
+    const std::vector<uint8_t> whole = file.head(file.size());
+    const PictureInfo info = decode({file, whole, /*header_only=*/true}).info;
+    if (int64_t{info.height} * info.width > MiB) return;  // allowed, but slow to clear
+    const Decoded decoded = decode({file, whole});
+    expect(std::ssize(decoded.picture.pixels) + std::ssize(decoded.deep) == decoded.picture.shape.bytes(),
+           "pixels fill their shape");
+  });
+}
+
+// For our way through a WAV's chunks.
+void fuzz_wav(Bytes bytes) {
+  with_file(bytes, [](Input& file) { check_recording(file, /*thorough=*/true); });
+}
+
+// A table of labels, for files that have no content.
+void fuzz_labels(Bytes bytes) {
+  const std::string table = as_text(bytes).starts_with('{') ? "dataset.json" : "labels.csv";
+  const std::string input = std::string(as_text(bytes)) + "@@@@@@@@@@@@@@@@";
+  const CutInput tree({reinterpret_cast<const uint8_t*>(input.data()), input.size()},
+                      {table, "train/1.png", "train/2.png", "val/1.png", "val/a b.jpg"});
+  Entries media;
+  for (const FileTree::Entry& file : tree.files()) {
+    if (file.path != table) media.push_back(&file);
+  }
+  DataRequest request;
+  request.skip_bad = bytes.size() % 2 == 1;
+  if (bytes.size() % 3 != 0) request.labels = tree.name(table);
+  Dataset data;
+  const LabelledFiles files = label_files(tree, media, request, data);
+  for (const auto* part : {&files.train, &files.test}) {
+    for (const LabelledFile& item : *part)
+      expect(item.label < std::ssize(data.classes), "a label has a class");
+  }
 }
 
 void fuzz_safetensors(Bytes bytes) {
@@ -139,12 +174,18 @@ void (*chosen)(Bytes) = nullptr;
 // libFuzzer passes over arguments that begin with two dashes.
 extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
   using namespace dpdemo;
-  const std::map<std::string, void (*)(Bytes)> targets{
-      {"bmp", fuzz_bmp},           {"cifar", fuzz_cifar},
-      {"csv", fuzz_csv},           {"exif", fuzz_exif},
-      {"idx", fuzz_idx},           {"network", fuzz_network},
-      {"npy", fuzz_npy},           {"safetensors", fuzz_safetensors},
-      {"schedule", fuzz_schedule}, {"size", fuzz_size}};
+  const std::map<std::string, void (*)(Bytes)> targets{{"bmp", fuzz_picture<decode_bmp>},
+                                                       {"cifar", fuzz_cifar},
+                                                       {"csv", fuzz_csv},
+                                                       {"labels", fuzz_labels},
+                                                       {"idx", fuzz_idx},
+                                                       {"network", fuzz_network},
+                                                       {"npy", fuzz_npy},
+                                                       {"safetensors", fuzz_safetensors},
+                                                       {"schedule", fuzz_schedule},
+                                                       {"size", fuzz_size},
+                                                       {"tiff", fuzz_picture<decode_tiff>},
+                                                       {"wav", fuzz_wav}};
   for (const auto& [name, target] : targets) {
     if (std::count(*arguments, *arguments + *count, "--target=" + name) > 0) chosen = target;
   }

@@ -8,6 +8,9 @@
 
 // A BMP file has 14 bytes of its own, a header that begins with its length, a palette or bit masks, and then
 // rows of pixels, from the bottom up unless the height is negative.
+//
+// The small libraries for BMP refuse run-length coding or give other pixels, and those that read it all
+// bring a window system or a dozen other codecs with them.
 namespace dpdemo {
 namespace {
 
@@ -40,7 +43,7 @@ class BmpDecoder {
     start_ = number(10, 4);
     const uint32_t length = number(14, 4);
     const bool old = length == 12;  // OS/2's header has shorter fields, and fewer
-    if (!old && length < 40) job_.fail_damaged("its header is too short");
+    if (!old && length < 40) job_.fail_unsupported("BMP", "it has a short header");
     const int64_t width = static_cast<int32_t>(number(18, old ? 2 : 4));
     const int64_t height = static_cast<int32_t>(old ? number(20, 2) : number(22, 4));
     top_down_ = height < 0;
@@ -63,10 +66,8 @@ class BmpDecoder {
         (compression_ == plain && (bits_ == 24 || (std::has_single_bit<unsigned>(bits_) && bits_ <= 32))) ||
         (compression_ == runs_of_8 && bits_ == 8) || (compression_ == runs_of_4 && bits_ == 4) ||
         (compression_ == masked && (bits_ == 16 || bits_ == 32));
-    if (!known) {
-      fail(Failure::input, "'{}' is a rare kind of BMP, with {} bits and compression {}. Convert it to PNG.",
-           job_.name, bits_, compression_);
-    }
+    if (!known)
+      job_.fail_unsupported("BMP", fmt::format("it has {} bits and compression {}", bits_, compression_));
   }
 
   // Returns whether any entry is not grey.

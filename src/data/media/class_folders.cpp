@@ -1,28 +1,20 @@
 #include "data/media/class_folders.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
-#include <span>
 
 #include "core/error.h"
-#include "data/summary.h"
 
 namespace dpdemo {
 namespace {
 
-using Files = std::vector<const FileTree::Entry*>;
-
-constexpr std::array<std::string_view, 2> training_names{"train", "training"};
-constexpr std::array<std::string_view, 5> test_names{"val", "valid", "validation", "test", "testing"};
-
 // A folder's files, sorted by the subfolder that they lie in or below.
 struct Folder {
   std::string path;  // "" or "train/"
-  Files loose;
-  std::map<std::string, Files> subfolders;
+  Entries loose;
+  std::map<std::string, Entries> subfolders;
 
-  Folder(std::string prefix, const Files& files) : path(std::move(prefix)) {
+  Folder(std::string prefix, const Entries& files) : path(std::move(prefix)) {
     for (const FileTree::Entry* file : files) {
       const size_t end = file->path.find('/', path.size());
       (end == std::string::npos ? loose : subfolders[file->path.substr(path.size(), end - path.size())])
@@ -37,7 +29,21 @@ struct Folder {
     for (const auto& [name, files] : subfolders) nested += files.size();
     return nested > loose.size();
   }
+
+  template <class Test>
+  size_t count_names(Test test) const {
+    return std::ranges::count_if(subfolders, [&](const auto& subfolder) { return test(subfolder.first); });
+  }
+  template <class Test>
+  bool all_names(Test test) const {
+    return count_names(test) == subfolders.size();
+  }
+  std::string first_names() const {
+    return fmt::format("'{}' and '{}'", subfolders.begin()->first, std::next(subfolders.begin())->first);
+  }
 };
+
+bool is_part_name(const std::string& name) { return part_named(name) != Part::none; }
 
 // Archives wrap their content in a folder, and unpacking them often adds another.
 Folder unwrapped(Folder folder) {
@@ -49,115 +55,163 @@ Folder unwrapped(Folder folder) {
   return folder;
 }
 
-// "Train" and "seg_train" are both named "train".
-bool is_named(const std::string& folder, std::string_view name) {
-  const std::string lower = lower_case(folder);
-  return lower.substr(lower.find_last_of("_- ") + 1) == name;
-}
-
-// The subfolders that have one of the names, in the names' order, and that hold class folders.
-std::vector<Folder> find_parts(const Folder& top, std::span<const std::string_view> names) {
+// The subfolders that are that part and hold class folders. Those with the plainest names come first.
+std::vector<Folder> find_parts(const Folder& top, Part part) {
+  // Among many other folders, a train_station is a class.
+  const bool among_parts = top.subfolders.size() <= 2 * top.count_names(is_part_name) + 1;
   std::vector<Folder> parts;
-  for (const std::string_view name : names) {
-    for (const auto& [subfolder, files] : top.subfolders) {
-      if (!is_named(subfolder, name)) continue;
-      if (Folder part = top.enter(subfolder); part.holds_folders())
-        parts.push_back(unwrapped(std::move(part)));
+  for (const bool plain : {true, false}) {
+    for (const auto& [name, files] : top.subfolders) {
+      if (part_named(name) != part || names_only_a_part(name) != plain || !(plain || among_parts)) continue;
+      if (Folder inside = top.enter(name); inside.holds_folders())
+        parts.push_back(unwrapped(std::move(inside)));
     }
   }
+  if (part == Part::train)
+    std::erase_if(parts, [](const Folder& folder) { return folder.subfolders.size() < 2; });
   return parts;
 }
 
-bool is_part_name(const std::string& folder) {
-  const std::string lower = lower_case(folder);
-  return std::ranges::count(training_names, lower) + std::ranges::count(test_names, lower) > 0;
+// StyleGAN's tools and FFHQ put a thousand images in each numbered folder.
+bool are_shards(const Folder& folder) {
+  if (folder.all_names(is_piece_name)) return true;
+  return folder.all_names([&](const std::string& name) {
+    const std::string file = folder.subfolders.at(name)[0]->file_name();
+    const bool from_stylegan = file.size() == 15 && file.starts_with("img") && is_digits(file.substr(3, 8));
+    return name.size() == 5 && is_digits(name) && (from_stylegan || name.ends_with("000"));
+  });
+}
+
+// As in a/cat, a/dog, b/cat and b/dog, where either level could be the classes. Parts, pieces and years are
+// not.
+bool share_subfolders(const Folder& folder) {
+  std::map<std::string, size_t> holders;
+  for (const auto& [name, files] : folder.subfolders) {
+    const Folder inside = unwrapped(folder.enter(name));
+    if (!inside.holds_folders()) continue;
+    for (const auto& [inner, inner_files] : inside.subfolders) {
+      const bool year = inner.size() == 4 && is_digits(inner) && inner.starts_with("20");
+      if (!names_only_a_part(inner) && !is_piece_name(inner) && !year) ++holders[inner];
+    }
+  }
+  const size_t least = std::max<size_t>(2, folder.subfolders.size() - 1);
+  return std::ranges::count_if(holders, [&](const auto& name) { return name.second >= least; }) >= 2;
 }
 
 class Sorter {
  public:
-  Sorter(const FileTree& tree, const DataRequest& request) : tree_(tree), request_(request) {}
+  Sorter(const FileTree& tree, const DataRequest& request)
+      : tree_(tree), request_(request), trusting_(request.labels == "folders" || request.early_reading) {}
 
-  ClassFolders sort(const Files& files) {
+  ClassFolders sort(const Entries& files) {
     const Folder top = unwrapped({"", files});
-    const std::vector<Folder> training = find_parts(top, training_names);
-    const std::vector<Folder> tests = find_parts(top, test_names);
+    const std::vector<Folder> training = find_parts(top, Part::train);
+    std::vector<Folder> tests = find_parts(top, Part::validation);
+    std::ranges::move(find_parts(top, Part::test), std::back_inserter(tests));
     if (!training.empty()) {
-      take_training(training[0]);
+      take_classes(training[0], Part::train);
       for (const Folder& test : tests) {
-        if (result_.test.empty()) take_test(test);
+        if (result_.test_folder.empty() && result_.doubt.empty()) take_test(test, training[0]);
       }
     } else if (request_.evaluate_only && !tests.empty()) {
-      take_training(tests[0]);  // for its classes
-      result_.test.swap(result_.train);
+      take_classes(tests[0], Part::test);
+      result_.test_folder = tests[0].path;
     } else {
-      take_training(top);
+      take_classes(top, Part::none);
     }
-    note_unused(files);
     return std::move(result_);
   }
 
  private:
-  std::string name_of(const Folder& folder) const { return (tree_.root() / folder.path).string(); }
+  std::string give_folder(const Folder& folder) const {
+    if (tree_.on_disk()) return fmt::format("give --data '{}'", tree_.name(folder.path));
+    return fmt::format("unpack the zip and give --data its folder '{}'", folder.path);
+  }
 
-  void take_training(const Folder& folder) {
+  void add_files(const Folder& folder, Part part) {
     for (const auto& [name, files] : folder.subfolders) {
-      for (const FileTree::Entry* file : files)
-        result_.train.push_back({file, static_cast<int32_t>(result_.classes.size())});
-      result_.classes.push_back(name);
-    }
-    if (result_.classes.size() < (request_.evaluate_only ? 1 : 2) ||
-        std::ranges::all_of(result_.classes, is_part_name)) {
-      fail(Failure::input,
-           "'{}' does not have a folder for each class. A classifier needs at least two, as in cat/1.jpg and "
-           "dog/1.jpg, or train/cat/1.jpg and val/cat/2.jpg.",
-           name_of(folder));
-    }
-  }
-
-  void take_test(const Folder& folder) {
-    const auto is_class = [&](const auto& subfolder) {
-      return std::ranges::binary_search(result_.classes, subfolder.first);
-    };
-    // Competitions keep their test images without labels, in a folder such as test/images/.
-    if (folder.subfolders.size() == 1 && !is_class(*folder.subfolders.begin())) return;
-    for (const auto& subfolder : folder.subfolders) {
-      if (!is_class(subfolder)) {
-        fail(Failure::input,
-             "'{}{}' is a class that the training part does not have. Rename it, or move it out.",
-             name_of(folder), subfolder.first);
+      for (const FileTree::Entry* file : files) {
+        // The parts may lie inside the classes, as in cat/train/1.jpg.
+        const std::string_view below =
+            std::string_view(file->path).substr(folder.path.size() + name.size() + 1);
+        result_.files.push_back(
+            {file, name, part != Part::none || request_.early_reading ? part : part_on_path(below)});
       }
-      const auto label = std::ranges::lower_bound(result_.classes, subfolder.first) - result_.classes.begin();
-      for (const FileTree::Entry* file : subfolder.second)
-        result_.test.push_back({file, static_cast<int32_t>(label)});
     }
-    result_.notes.push_back(fmt::format("The test set is '{}'.", name_of(folder)));
   }
 
-  void note_unused(const Files& files) {
-    std::vector<bool> used(tree_.files().size());
-    for (const auto* part : {&result_.train, &result_.test}) {
-      for (const LabelledFile& item : *part) used[item.file - tree_.files().data()] = true;
+  void take_classes(const Folder& folder, Part part) {
+    result_.train_folder = folder.path;
+    add_files(folder, part);
+    result_.doubt = doubt_about(folder);
+  }
+
+  std::string doubt_about(const Folder& folder) const {
+    const std::string name = tree_.name(folder.path);
+    const size_t count = folder.subfolders.size();
+    const auto is_plainly = [](bool train) {
+      return [train](const std::string& item) {
+        return names_only_a_part(item) && (part_named(item) == Part::train) == train;
+      };
+    };
+    const bool parts = folder.all_names(is_part_name) || (folder.count_names(is_plainly(true)) > 0 &&
+                                                          folder.count_names(is_plainly(false)) > 0);
+    const bool mostly_loose = !folder.holds_folders() && folder.loose.size() > 9;
+    if (count < (request_.evaluate_only ? 1 : 2) || (!trusting_ && ((parts && count > 1) || mostly_loose))) {
+      return fmt::format(
+          "'{}' does not have a folder for each class. A classifier needs at least two, as in cat/1.jpg and "
+          "dog/1.jpg, or train/cat/1.jpg and val/cat/2.jpg.{}",
+          name,
+          count < 2 ? "" : fmt::format(" If {} are classes, add --labels folders.", folder.first_names()));
     }
-    const auto is_unused = [&](const FileTree::Entry* file) { return !used[file - tree_.files().data()]; };
-    if (const auto first = std::ranges::find_if(files, is_unused); first != files.end()) {
-      result_.notes.push_back(fmt::format("Left out {} outside the class folders in use, such as '{}'.",
-                                          counted(std::ranges::count_if(files, is_unused), "file"),
-                                          tree_.name(**first)));
+    if (trusting_) return "";
+
+    constexpr const char* otherwise = "If they are the classes, add --labels folders.";
+    if (count > 1 && are_shards(folder)) {
+      return fmt::format(
+          "the folders in '{}', such as {}, look like pieces of one set, and not like classes. {}", name,
+          folder.first_names(), otherwise);
     }
+    for (const auto& [subfolder, files] : folder.subfolders) {
+      const Folder inside = unwrapped(folder.enter(subfolder));
+      if (is_container_name(subfolder) || !find_parts(inside, Part::train).empty()) {
+        return fmt::format(
+            "'{}' looks like a whole data set, and not like a class. To use it alone, {}. If it is "
+            "a class, add --labels folders.",
+            tree_.name(folder.path + subfolder), give_folder(folder.enter(subfolder)));
+      }
+    }
+    if (!share_subfolders(folder)) return "";
+    return fmt::format(
+        "the folders in '{}', such as {}, have subfolders of the same names, so either level could be the "
+        "classes. If they are the training and test sets, rename them train and test. To use only one, {}. "
+        "{}",
+        name, folder.first_names(), give_folder(folder.enter(folder.subfolders.begin()->first)), otherwise);
+  }
+
+  void take_test(const Folder& folder, const Folder& training) {
+    const auto is_class = [&](const std::string& name) { return training.subfolders.contains(name); };
+    // Competitions keep their test images without labels, in a folder such as test/images/.
+    if (folder.subfolders.size() == 1 && !folder.all_names(is_class)) return;
+    for (const auto& [name, files] : folder.subfolders) {
+      if (is_class(name)) continue;
+      fail(Failure::input, "'{}' is a class that the training part does not have. Rename it, or move it out.",
+           tree_.name(folder.path + name));
+    }
+    add_files(folder, Part::test);
+    result_.test_folder = folder.path;
   }
 
   const FileTree& tree_;
   const DataRequest& request_;
+  bool trusting_;  // the user has said that the folders are the classes
   ClassFolders result_;
 };
 
 }  // namespace
 
-ClassFolders sort_into_classes(const FileTree& tree, const Files& files, const DataRequest& request) {
-  if (request.needs_labels) return Sorter(tree, request).sort(files);
-  ClassFolders all{.classes = numbered_classes(1)};
-  for (const FileTree::Entry* file : files) all.train.push_back({file});
-  return all;
+ClassFolders sort_into_classes(const FileTree& tree, const Entries& files, const DataRequest& request) {
+  return Sorter(tree, request).sort(files);
 }
 
 }  // namespace dpdemo

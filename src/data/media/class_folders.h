@@ -5,23 +5,27 @@
 
 #include "data/dataset.h"
 #include "data/file_tree.h"
+#include "data/media/names.h"
 
 namespace dpdemo {
 
-struct LabelledFile {
+using Entries = std::vector<const FileTree::Entry*>;
+
+struct NamedFile {
   const FileTree::Entry* file = nullptr;
-  int32_t label = 0;
+  std::string label;
+  Part part = Part::none;
 };
 
 struct ClassFolders {
-  std::vector<std::string> classes;  // sorted, as torchvision's ImageFolder has them
-  std::vector<LabelledFile> train;
-  std::vector<LabelledFile> test;  // empty where there is no test part
-  std::vector<std::string> notes;
+  std::vector<NamedFile> files;
+  std::string train_folder;  // which holds the class folders: "" or "pets/train/"
+  std::string test_folder;   // empty if there is none
+  // If the folders may not be the classes: why, and what to do, in sentences.
+  std::string doubt;
 };
 
 // Works out from their paths alone which files are for training, which for testing, and of what class.
-ClassFolders sort_into_classes(const FileTree& tree, const std::vector<const FileTree::Entry*>& files,
-                               const DataRequest& request);
+ClassFolders sort_into_classes(const FileTree& tree, const Entries& files, const DataRequest& request);
 
 }  // namespace dpdemo

@@ -55,7 +55,8 @@ class JpegDecoder {
     jpeg_save_markers(&jpeg_, exif_marker, 0xffff);
     jpeg_read_header(&jpeg_, TRUE);
     result_.info = job_.sized(jpeg_.image_height, jpeg_.image_width, jpeg_.num_components > 1);
-    if (jpeg_.out_color_space == JCS_UNKNOWN) job_.fail_damaged("it is not grey, RGB or CMYK");
+    if (jpeg_.out_color_space == JCS_UNKNOWN) job_.fail_unsupported("JPEG", "it is not grey, RGB or CMYK");
+    if (jpeg_.data_precision != 8) job_.fail_unsupported("JPEG", "its values do not have 8 bits");
     for (auto* marker = jpeg_.marker_list; marker && result_.orientation == 1; marker = marker->next) {
       result_.orientation = exif_orientation({marker->data, marker->data_length});
     }
@@ -86,6 +87,10 @@ class JpegDecoder {
     if (errors_.msg_code == JWRN_JPEG_EOF) job_.fail_truncated();
     std::array<char, JMSG_LENGTH_MAX> message{};
     errors_.format_message(reinterpret_cast<j_common_ptr>(&jpeg_), message.data());
+    for (const int sound : {JERR_BAD_PRECISION, JERR_SOF_UNSUPPORTED, JERR_NOT_COMPILED, JERR_IMAGE_TOO_BIG,
+                            JERR_EMPTY_IMAGE, JERR_FRACT_SAMPLE_NOTIMPL, JERR_CONVERSION_NOTIMPL}) {
+      if (errors_.msg_code == sound) job_.fail_unsupported("JPEG", message.data());
+    }
     job_.fail_damaged(message.data());
   }
 

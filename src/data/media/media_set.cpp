@@ -1,6 +1,7 @@
 #include "data/media/media_set.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <mutex>
 
@@ -8,7 +9,7 @@
 #include "core/tensor_type.h"
 #include "core/units.h"
 #include "data/file_kind.h"
-#include "data/media/class_folders.h"
+#include "data/media/labels.h"
 #include "data/media/spectrogram.h"
 #include "data/parallel.h"
 #include "data/sample_file.h"
@@ -21,6 +22,7 @@ using Kind = Preprocessing::Kind;
 
 constexpr int64_t most_bytes_to_decode_at_once = 128 * MiB;  // a few seconds on one core
 constexpr int most_checking_threads = 16;
+constexpr int64_t most_sampled_files = 256;
 constexpr size_t most_files_listed = 100;
 constexpr int largest_kept_side = 256;
 constexpr int highest_top_hertz = 16'000;
@@ -50,15 +52,15 @@ class MediaImages final : public Images {
   Preprocessing preprocessing_;
 };
 
-std::optional<Kind> media_kind(const FileTree& tree, const FileTree::Entry& file) {
-  const std::string name = file.file_name();
-  for (const char* ending : {".jpg", ".jpeg", ".png", ".bmp", ".webp"}) {
-    if (name.ends_with(ending)) return Kind::image;
-  }
-  if (name.ends_with(".wav") || name.ends_with(".flac")) return Kind::audio;
+std::optional<Kind> media_kind(const FileTree& tree, const FileTree::Entry& file, bool reads_tiff) {
+  const std::string extension = extension_of(file.path);
+  if (is_picture_extension(extension) && (reads_tiff || !extension.starts_with("tif"))) return Kind::image;
+  if (is_recording_extension(extension)) return Kind::audio;
   if (file.bytes == 0) return std::nullopt;
   try {
     const FileKind kind = kind_of(tree.open(file)->head(telling_bytes));
+    // A camera's raw file begins as a TIFF, whose first page is a thumbnail.
+    if (kind == FileKind::tiff && (!reads_tiff || is_unread_extension(extension))) return std::nullopt;
     if (is_picture(kind)) return Kind::image;
     if (is_recording(kind)) return Kind::audio;
     return std::nullopt;
@@ -70,22 +72,35 @@ std::optional<Kind> media_kind(const FileTree& tree, const FileTree::Entry& file
 // Looks at every file before training starts, and keeps what the choice of preprocessing needs.
 class Survey {
  public:
-  Survey(const FileTree& tree, Kind kind, bool thorough) : tree_(tree), kind_(kind), thorough_(thorough) {}
+  // All of a `small` set is looked at closely, and of another an even sample. That decides the checksum and
+  // the scale of 16-bit images, which must not depend on `thorough`.
+  Survey(const FileTree& tree, Kind kind, bool small, bool thorough)
+      : tree_(tree), kind_(kind), small_(small), thorough_(thorough) {}
 
   // Takes the bad files out.
   void check(std::vector<LabelledFile>& files) {
+    const int64_t stride = small_ ? 1 : divide_up(std::ssize(files), most_sampled_files);
+    std::vector<uint32_t> marks(files.size());
     parallel_for(std::ssize(files), std::min(usable_cores(), most_checking_threads), [&](int64_t i) {
       try {
-        check(*tree_.open(*files[i].file));
+        const std::unique_ptr<Input> file = tree_.open(*files[i].file);
+        const bool closely = i % stride == 0;
+        check(*file, closely);
+        const std::vector<uint8_t> start = file->head(closely ? (small_ ? file->size() : 256 * KiB) : 0);
+        marks[i] = add_to_checksum(static_cast<uint32_t>(file->size()), std::as_bytes(std::span(start)));
       } catch (const Error& error) {
         if (error.kind() != Failure::input) throw;
         const std::scoped_lock lock(mutex_);
         faults_[files[i].file] = error.what();
       }
     });
+    checksum_ = add_to_checksum(checksum_, std::as_bytes(std::span(marks)));
     std::erase_if(files, [&](const LabelledFile& item) { return faults_.contains(item.file); });
   }
 
+  uint32_t checksum() const { return checksum_; }
+  // Of the 16-bit images that were looked at closely.
+  const std::vector<Levels>& ranges() const { return ranges_; }
   int64_t bad_files() const { return std::ssize(faults_); }
 
   std::string list_faults() const {
@@ -122,7 +137,7 @@ class Survey {
   }
 
  private:
-  void check(Input& file) {
+  void check(Input& file, bool closely) {
     if (kind_ == Kind::audio) {
       const RecordingInfo info = check_recording(file, thorough_);
       const std::scoped_lock lock(mutex_);
@@ -130,8 +145,10 @@ class Survey {
       top_hertz_ =
           std::min(top_hertz_, info.rate / 2);  // a band that only some have would give their rate away
     } else {
-      const PictureInfo info = check_picture(file, thorough_);
+      PictureInfo info = check_picture(file, thorough_);
+      if (info.deep && closely && !thorough_) info = check_picture(file, /*thorough=*/true);
       const std::scoped_lock lock(mutex_);
+      if (info.deep && closely) ranges_.push_back(info.range);
       if (first_.height == 0) first_ = info;
       sizes_differ_ |= info.height != first_.height || info.width != first_.width;
       colour_ |= info.colour;
@@ -140,12 +157,15 @@ class Survey {
 
   const FileTree& tree_;
   Kind kind_;
+  bool small_;
   bool thorough_;
+  uint32_t checksum_ = 0;
   std::mutex mutex_;                                      // guards all below
   std::map<const FileTree::Entry*, std::string> faults_;  // in the tree's order
   PictureInfo first_;
   bool sizes_differ_ = false;
   bool colour_ = false;
+  std::vector<Levels> ranges_;
   std::vector<int> milliseconds_;
   int top_hertz_ = highest_top_hertz;
 };
@@ -156,14 +176,47 @@ int64_t total_bytes(const std::vector<LabelledFile>& files) {
   return bytes;
 }
 
-void note_other_files(const FileTree& tree, const MediaFiles& media, Dataset& data) {
-  const int64_t others = std::ssize(tree.files()) - std::ssize(media.files);
-  if (others == 0) return;
-  size_t first = 0;
-  while (first < media.files.size() && media.files[first] == &tree.files()[first]) ++first;
-  data.notes.push_back(fmt::format("Passed over {} other than {}, such as '{}'.", counted(others, "file"),
-                                   media.kind == Kind::image ? "JPEG, PNG, BMP or WebP" : "WAV or FLAC",
-                                   tree.name(tree.files()[first])));
+// A camera of 10 or 12 bits leaves the rest of the 16 unused, and a thermal one uses a narrow band high up.
+// One scale serves the whole set, since brightness may be what tells the classes apart.
+void scale_deep_images(const std::vector<Levels>& ranges, const DataRequest& request, Dataset& data) {
+  if (ranges.empty() || request.early_reading) return;
+  const int darkest = std::ranges::min(ranges, {}, &Levels::black).black;
+  const int brightest = std::ranges::max(ranges, {}, &Levels::white).white;
+  Levels& levels = data.preprocessing.levels;
+  if (!request.preprocessing) {
+    levels.white = (1 << std::max<int>(std::bit_width<unsigned>(brightest), 8)) - 1;
+    if (brightest > darkest && 4 * (brightest - darkest) < levels.white) levels = {darkest, brightest};
+  }
+  data.notes.push_back(fmt::format(
+      "The 16-bit images have values from {} to {}. {} becomes black, and {} white.", format_count(darkest),
+      format_count(brightest), format_count(levels.black), format_count(levels.white)));
+  const auto is_faint = [&](Levels range) {
+    return 16 * (range.white - range.black) < levels.white - levels.black;
+  };
+  if (2 * std::ranges::count_if(ranges, is_faint) > std::ssize(ranges)) {
+    data.notes.emplace_back(
+        "Warning: on that scale most of them keep fewer than 16 grey levels. Save them with 8 bits, on a "
+        "scale "
+        "that suits them.");
+  }
+}
+
+void note_bad_files(const FileTree& tree, const Survey& survey, const LabelledFiles& files,
+                    const DataRequest& request, Dataset& data) {
+  const std::string count = counted(survey.bad_files(), "file");
+  const bool none_left = files.train.empty() && (files.test.empty() || !request.evaluate_only);
+  if (!request.skip_bad || none_left) {
+    fail(Failure::input, "cannot use {} in '{}':{}\n{}", count, tree.root().string(), survey.list_faults(),
+         none_left ? "That leaves no data." : "Or add --skip-bad, to go on without bad files.");
+  }
+  data.notes.push_back(fmt::format("Skipped {} that cannot be used:{}", count, survey.list_faults()));
+  std::vector<bool> left(data.classes.size(), files.train.empty());
+  for (const LabelledFile& item : files.train) left[item.label] = true;
+  for (size_t label = 0; label < left.size(); ++label) {
+    if (!left[label])
+      data.notes.push_back(
+          fmt::format("Warning: that leaves nothing of the class '{}'.", data.classes[label]));
+  }
 }
 
 void prepare_images(const Survey& survey, const DataRequest& request, Dataset& data) {
@@ -175,6 +228,7 @@ void prepare_images(const Survey& survey, const DataRequest& request, Dataset& d
       request.synthetic_shape.height > 0 ? request.synthetic_shape.height : largest_kept_side;
   data.preprocessing = choose_preprocessing(
       request, {.shape = keeps ? *common : ImageShape{own_side, own_side, survey.channels()}});
+  scale_deep_images(survey.ranges(), request, data);
 
   const ImageShape& shape = data.preprocessing.shape;
   if (common && common->height == shape.height && common->width == shape.width) return;
@@ -193,11 +247,11 @@ void prepare_recordings(Survey& survey, const DataRequest& request, Dataset& dat
 
 }  // namespace
 
-MediaFiles find_media(const FileTree& tree) {
+MediaFiles find_media(const FileTree& tree, const DataRequest& request) {
   MediaFiles images{Kind::image};
   MediaFiles recordings{Kind::audio};
   for (const FileTree::Entry& file : tree.files()) {
-    if (const auto kind = media_kind(tree, file))
+    if (const auto kind = media_kind(tree, file, /*reads_tiff=*/!request.early_reading))
       (kind == Kind::image ? images : recordings).files.push_back(&file);
   }
   return recordings.files.size() > images.files.size() ? std::move(recordings) : std::move(images);
@@ -205,25 +259,17 @@ MediaFiles find_media(const FileTree& tree) {
 
 Dataset open_media(const std::shared_ptr<const FileTree>& tree, const MediaFiles& media,
                    const DataRequest& request) {
-  ClassFolders folders = sort_into_classes(*tree, media.files, request);
-  if (request.evaluate_only && !folders.test.empty()) folders.train.clear();
-  Dataset data{.classes = std::move(folders.classes), .notes = std::move(folders.notes)};
-  note_other_files(*tree, media, data);
+  Dataset data;
+  LabelledFiles files = label_files(*tree, media.files, request, data);
+  if (request.evaluate_only && !files.test.empty()) files.train.clear();
 
   // --skip-bad promises that no file stops the run, and only decoding a file proves it sound.
-  const bool small = total_bytes(folders.train) + total_bytes(folders.test) <= most_bytes_to_decode_at_once;
-  Survey survey(*tree, media.kind, /*thorough=*/small || request.skip_bad);
-  survey.check(folders.train);
-  survey.check(folders.test);
-  if (survey.bad_files() > 0) {
-    const std::string count = counted(survey.bad_files(), "file");
-    const bool none_left = folders.train.empty() && (folders.test.empty() || !request.evaluate_only);
-    if (!request.skip_bad || none_left) {
-      fail(Failure::input, "cannot use {} in '{}':{}\n{}", count, tree->root().string(), survey.list_faults(),
-           none_left ? "That leaves no data." : "Or add --skip-bad, to go on without bad files.");
-    }
-    data.notes.push_back(fmt::format("Skipped {} that cannot be used:{}", count, survey.list_faults()));
-  }
+  const bool small = total_bytes(files.train) + total_bytes(files.test) <= most_bytes_to_decode_at_once;
+  Survey survey(*tree, media.kind, small, /*thorough=*/small || request.skip_bad);
+  survey.check(files.train);
+  survey.check(files.test);
+  if (survey.bad_files() > 0) note_bad_files(*tree, survey, files, request, data);
+  data.content = survey.checksum();
 
   if (media.kind == Kind::image) {
     prepare_images(survey, request, data);
@@ -231,10 +277,10 @@ Dataset open_media(const std::shared_ptr<const FileTree>& tree, const MediaFiles
     prepare_recordings(survey, request, data);
   }
   data.shape = data.preprocessing.shape;
-  if (!folders.train.empty())
-    data.train = std::make_unique<MediaImages>(tree, std::move(folders.train), data.preprocessing);
-  if (!folders.test.empty())
-    data.test = std::make_unique<MediaImages>(tree, std::move(folders.test), data.preprocessing);
+  if (!files.train.empty())
+    data.train = std::make_unique<MediaImages>(tree, std::move(files.train), data.preprocessing);
+  if (!files.test.empty())
+    data.test = std::make_unique<MediaImages>(tree, std::move(files.test), data.preprocessing);
   return data;
 }
 

@@ -14,7 +14,7 @@ struct MediaFiles {
 
 // The tree's images or its recordings, whichever are more. A file counts by its content, or else by its name,
 // so that a damaged one is reported and not passed over.
-MediaFiles find_media(const FileTree& tree);
+MediaFiles find_media(const FileTree& tree, const DataRequest& request);
 
 // Checks every file, and chooses the preprocessing.
 Dataset open_media(const std::shared_ptr<const FileTree>& tree, const MediaFiles& media,

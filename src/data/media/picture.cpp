@@ -1,6 +1,9 @@
 #include "data/media/picture.h"
 
+#include <libexif/exif-data.h>
+
 #include <algorithm>
+#include <memory>
 #include <optional>
 
 #include "core/error.h"
@@ -20,11 +23,13 @@ Decoded decode(const DecodeJob& job) {
     case FileKind::png: return decode_png(job);
     case FileKind::webp: return decode_webp(job);
     case FileKind::bmp: return decode_bmp(job);
+    case FileKind::tiff: return decode_tiff(job);
     default: break;
   }
-  if (start.empty()) fail(Failure::input, "'{}' is empty. {}", job.name, get_it_again);
-  if (const auto kind = unreadable_kind(start)) fail(Failure::input, "'{}' is {}", job.name, *kind);
-  fail(Failure::input, "'{}' is not a JPEG, PNG, BMP or WebP image. Convert it to one of those.", job.name);
+  if (start.empty()) fail(Failure::input, "'{}' is empty. {}", job.file.name(), get_it_again);
+  if (const auto kind = unreadable_kind(start)) fail(Failure::input, "'{}' is {}", job.file.name(), *kind);
+  fail(Failure::input, "'{}' is not a JPEG, PNG, BMP, TIFF or WebP image. Convert it to one of those.",
+       job.file.name());
 }
 
 Decoded decode_file(Input& file, int least_side) {
@@ -32,7 +37,7 @@ Decoded decode_file(Input& file, int least_side) {
     fail(Failure::input, "'{}' is larger than {}, the limit for an image. Shrink it first.", file.name(),
          format_bytes(largest_file));
   }
-  return decode({file.name(), file.head(file.size()), /*header_only=*/false, least_side});
+  return decode({file, file.head(file.size()), /*header_only=*/false, least_side});
 }
 
 // Whether the file ends as its format should. One that was cut short does not.
@@ -41,6 +46,7 @@ bool ends_well(Input& file, Bytes start) {
     case FileKind::jpeg: return as_text(file.tail(2)) == "\xff\xd9";
     case FileKind::png: return as_text(file.tail(8)).starts_with("IEND");
     case FileKind::webp: return int64_t{little_endian(start, 4, 4)} + 8 == file.size();
+    case FileKind::tiff: return true;  // its decoder has looked for the end of each strip
     default: return little_endian(start, 2, 4) == file.size();
   }
 }
@@ -50,7 +56,7 @@ std::optional<Decoded> glance_at(Input& file) {
   for (const int64_t bytes : {4 * KiB, 256 * KiB}) {  // a camera puts a thumbnail before the size
     try {
       const std::vector<uint8_t> start = file.head(bytes);
-      Decoded header = decode({file.name(), start, /*header_only=*/true});
+      Decoded header = decode({file, start, /*header_only=*/true});
       if (!ends_well(file, start)) break;
       return header;
     } catch (const Error&) {
@@ -58,6 +64,35 @@ std::optional<Decoded> glance_at(Input& file) {
     }
   }
   return std::nullopt;
+}
+
+// Calls `visit` with the index of each value, and whether it is a colour and not alpha.
+template <class Visit>
+void for_each_deep_value(const Decoded& decoded, Visit visit) {
+  const size_t channels = decoded.picture.shape.channels;
+  const size_t colours = channels >= 3 ? 3 : 1;
+  for (size_t pixel = 0; pixel < decoded.deep.size(); pixel += channels) {
+    for (size_t c = 0; c < channels; ++c) visit(pixel + c, c < colours);
+  }
+}
+
+Levels range_of(const Decoded& decoded) {
+  Levels range{.black = UINT16_MAX, .white = 0};
+  for_each_deep_value(decoded, [&](size_t at, bool colour) {
+    if (!colour) return;
+    range.black = std::min<int>(range.black, decoded.deep[at]);
+    range.white = std::max<int>(range.white, decoded.deep[at]);
+  });
+  return range;
+}
+
+void reduce_to_bytes(Decoded& decoded, Levels levels) {
+  decoded.picture.pixels.resize(decoded.deep.size());
+  for_each_deep_value(decoded, [&](size_t at, bool colour) {
+    const auto [black, white] = colour ? levels : Levels{};
+    const int value = std::clamp<int>(decoded.deep[at], black, white) - black;
+    decoded.picture.pixels[at] = (value * 255 + (white - black) / 2) / (white - black);
+  });
 }
 
 void lay_on_white(Raster& picture) {
@@ -96,42 +131,52 @@ Raster upright(const Raster& stored, int orientation) {
 
 }  // namespace
 
-void DecodeJob::fail_truncated() const { fail(Failure::input, "'{}' is truncated. {}", name, get_it_again); }
+void DecodeJob::fail_truncated() const {
+  fail(Failure::input, "'{}' is truncated. {}", file.name(), get_it_again);
+}
 
 void DecodeJob::fail_damaged(std::string_view how) const {
-  fail(Failure::input, "'{}' is damaged: {}. {}", name, how, get_it_again);
+  fail(Failure::input, "'{}' is damaged: {}. {}", file.name(), how, get_it_again);
+}
+
+void DecodeJob::fail_unsupported(std::string_view format, std::string_view why) const {
+  fail(Failure::input, "'{}' is a kind of {} that dpdemo does not read: {}. Convert it to a grey or RGB PNG.",
+       file.name(), format, why);
 }
 
 PictureInfo DecodeJob::sized(int64_t height, int64_t width, bool colour) const {
   if (height < 1 || width < 1) fail_damaged("it has no pixels");
   if (height > most_picture_pixels / width) {
     fail(Failure::input,
-         "'{}' is {} pixels wide and {} high, past the limit of {} megapixels. Shrink it first.", name, width,
-         height, most_picture_pixels / 1'000'000);
+         "'{}' is {} pixels wide and {} high, past the limit of {} megapixels. Shrink it first.", file.name(),
+         width, height, most_picture_pixels / 1'000'000);
   }
   return {static_cast<int>(height), static_cast<int>(width), colour};
 }
 
-// The block is laid out as a TIFF file: a byte order, and the offset of a count of 12-byte entries.
-int exif_orientation(Bytes exif) {
-  constexpr uint32_t orientation_tag = 0x0112;
-  if (exif.size() >= 6 && as_text(exif).starts_with("Exif")) exif = exif.subspan(6);
-  const bool little = as_text(exif).starts_with("II");
-  if (exif.size() < 8 || !(little || as_text(exif).starts_with("MM"))) return 1;
-  const auto number = little ? little_endian : big_endian;
-
-  size_t at = number(exif, 4, 4);
-  if (at + 2 > exif.size()) return 1;
-  uint32_t entries = number(exif, at, 2);
-  for (at += 2; entries > 0 && at + 12 <= exif.size(); --entries, at += 12) {
-    const uint32_t value = number(exif, at + 8, 2);
-    if (number(exif, at, 2) == orientation_tag && value >= 1 && value <= 8) return static_cast<int>(value);
-  }
-  return 1;
+uint8_t* Decoded::make_room() {
+  picture.pixels.resize(info.deep ? 0 : picture.shape.bytes());
+  deep.resize(info.deep ? picture.shape.bytes() : 0);
+  return info.deep ? reinterpret_cast<uint8_t*>(deep.data()) : picture.pixels.data();
 }
 
-Raster read_picture(Input& file, int least_side) {
+int exif_orientation(Bytes exif) {
+  // libexif wants the mark that a JPEG puts before the block, and that PNG and WebP leave out.
+  std::string block(as_text(exif));
+  if (!block.starts_with("Exif")) block.insert(0, "Exif\0\0", 6);
+  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> data(exif_data_new(), exif_data_unref);
+  expect(data != nullptr, "libexif starts");
+  exif_data_unset_option(data.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);  // which would make up tags
+  exif_data_load_data(data.get(), reinterpret_cast<const uint8_t*>(block.data()), block.size());
+  const ExifEntry* entry = exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr || entry->size < 2) return 1;
+  const int orientation = exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
+  return orientation >= 1 && orientation <= 8 ? orientation : 1;
+}
+
+Raster read_picture(Input& file, int least_side, Levels levels) {
   Decoded decoded = decode_file(file, least_side);
+  if (decoded.info.deep) reduce_to_bytes(decoded, levels);
   if (decoded.picture.shape.channels % 2 == 0) lay_on_white(decoded.picture);
   if (decoded.orientation != 1) return upright(decoded.picture, decoded.orientation);
   return std::move(decoded.picture);
@@ -140,6 +185,7 @@ Raster read_picture(Input& file, int least_side) {
 PictureInfo check_picture(Input& file, bool thorough) {
   std::optional<Decoded> decoded = thorough ? std::nullopt : glance_at(file);
   if (!decoded) decoded = decode_file(file, 1);
+  if (!decoded->deep.empty()) decoded->info.range = range_of(*decoded);
   if (swaps_sides(decoded->orientation)) std::swap(decoded->info.height, decoded->info.width);
   return decoded->info;
 }

@@ -20,11 +20,13 @@ struct PictureInfo {
   int height = 0;  // upright
   int width = 0;
   bool colour = false;
+  bool deep = false;  // it has more than 8 bits a value
+  Levels range;       // its darkest and brightest values, if it is deep and was decoded
 };
 
 // The image upright, with 8 bits a value, and white where it is transparent. A JPEG may come out at a half,
 // a quarter or an eighth of its size, which is much quicker, if both sides stay at least `least_side`.
-Raster read_picture(Input& file, int least_side);
+Raster read_picture(Input& file, int least_side, Levels levels = {});
 
 // Decodes the whole file if `thorough`. Otherwise it does so only if the header or the end looks wrong.
 PictureInfo check_picture(Input& file, bool thorough);

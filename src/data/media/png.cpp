@@ -1,6 +1,7 @@
 #include <png.h>
 
 #include <algorithm>
+#include <bit>
 #include <csetjmp>
 
 #include "core/error.h"
@@ -25,6 +26,7 @@ class PngDecoder {
     expect(png_ != nullptr && info_ != nullptr, "libpng starts");
     if (setjmp(png_jmpbuf(png_)) != 0) {
       if (truncated_) job_.fail_truncated();
+      if (message_.starts_with("CgBI")) job_.fail_unsupported("PNG", "Apple's tools have rewritten it");
       job_.fail_damaged(message_);
     }
     png_set_read_fn(png_, this, on_read);
@@ -32,6 +34,7 @@ class PngDecoder {
     png_read_info(png_, info_);
     result_.info =
         job_.sized(png_get_image_height(png_, info_), png_get_image_width(png_, info_), has_colour());
+    result_.info.deep = png_get_bit_depth(png_, info_) == 16;
     if (!job_.header_only) read_pixels();
     read_orientation();
     return std::move(result_);
@@ -51,17 +54,17 @@ class PngDecoder {
 
   void read_pixels() {
     png_set_expand(png_);  // a palette to RGB, fewer bits to 8, and a transparent colour to alpha
-    png_set_scale_16(png_);
+    if (std::endian::native == std::endian::little && result_.info.deep) png_set_swap(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
 
     Raster& picture = result_.picture;
     picture.shape = {result_.info.height, result_.info.width, png_get_channels(png_, info_)};
     const size_t row_bytes = png_get_rowbytes(png_, info_);
-    picture.pixels.resize(picture.shape.height * row_bytes);
+    uint8_t* rows = result_.make_room();
     for (int pass = 0; pass < passes; ++pass) {
       for (int row = 0; row < picture.shape.height; ++row)
-        png_read_row(png_, &picture.pixels[row * row_bytes], nullptr);
+        png_read_row(png_, rows + row * row_bytes, nullptr);
     }
     png_read_end(png_, info_);
   }

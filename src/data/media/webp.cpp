@@ -33,6 +33,7 @@ Decoded decode_webp(const DecodeJob& job) {
   WebPBitstreamFeatures features;
   const VP8StatusCode status = WebPGetFeatures(job.bytes.data(), job.bytes.size(), &features);
   if (status == VP8_STATUS_NOT_ENOUGH_DATA) job.fail_truncated();
+  if (status == VP8_STATUS_UNSUPPORTED_FEATURE) job.fail_unsupported("WebP", "libwebp lacks its coding");
   if (status != VP8_STATUS_OK) job.fail_damaged("its header is wrong");
   Decoded result{job.sized(features.height, features.width, /*colour=*/true)};
   if (job.header_only) return result;
