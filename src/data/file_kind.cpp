@@ -23,7 +23,8 @@ constexpr const char* pickle =
     "a Python pickle, which dpdemo does not read. For CIFAR, download the binary version. Otherwise save the "
     "arrays with numpy.savez(FILE, x_train=..., y_train=..., x_test=..., y_test=...).";
 constexpr const char* netpbm = "a PPM or PGM image. Convert it to PNG.";
-constexpr const char* other_compression = "compressed with bzip2 or xz. Unpack it, and give --data what comes out.";
+constexpr const char* other_compression =
+    "compressed with bzip2 or xz. Unpack it, and give --data what comes out.";
 constexpr const char* other_archive = "an archive other than zip. Unpack it, and give --data the folder.";
 
 constexpr std::array<Unreadable, 19> unreadable_kinds{{

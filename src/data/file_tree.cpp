@@ -1,5 +1,7 @@
 #include "data/file_tree.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
 
@@ -108,6 +110,13 @@ std::string lower_case(std::string_view text) {
     if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
   }
   return lower;
+}
+
+std::string composed(const std::string& text) {
+  if (std::ranges::all_of(text, [](unsigned char letter) { return letter < 128; })) return text;
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> result(
+      utf8proc_NFC(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
+  return result ? reinterpret_cast<const char*>(result.get()) : text;
 }
 
 }  // namespace dpdemo

@@ -60,5 +60,8 @@ std::shared_ptr<FileTree> open_zip(const std::filesystem::path& file);
 std::shared_ptr<const FileTree> open_lone_file(const std::filesystem::path& file);
 
 std::string lower_case(std::string_view text);
+// Unicode can write an accent in its letter or after it, and macOS does the latter. This does the former, and
+// leaves text that is not UTF-8 as it is.
+std::string composed(const std::string& text);
 
 }  // namespace dpdemo

@@ -35,7 +35,7 @@ TEST_F(LabelTables, AreReadHoweverTheyWereSaved) {
 }
 
 TEST_F(LabelTables, NumbersAreClassesInTheOrderOfTheirValues) {
-  give("id,label\n1,10.0\n2,2\n3,nan\n4,-1\n");
+  give("id,label\n1,10.0\n2.0,2.000000e+00\n3,nan\n4,-1\n");
   EXPECT_THAT(open().classes, testing::ElementsAre("-1", "2", "10"));
   EXPECT_EQ(read(), "10:1 2:2 -1:4");
   EXPECT_THAT(data_notes(open()), has_note("1 row whose label is empty"));
@@ -45,6 +45,24 @@ TEST_F(LabelTables, NamesThatAreNotUtf8StayApart) {
   give("01.png,\xea\n02.png,\xef\n");
   EXPECT_EQ(read(), R"(\xea:1 \xef:2)");
   EXPECT_THAT(data_notes(open()), has_note("2 files with no label"));
+}
+
+TEST_F(LabelTables, AnAccentMayBeWrittenInEitherWay) {
+  make({"e\u0301te\u0301.png", "b.png", "c.png"});
+  request_.labels = write("labels.csv", "\u00e9t\u00e9,caf\u00e9\nb,cafe\u0301\nc,tea\n");
+  EXPECT_EQ(read(), "caf\u00e9:2 tea:3 caf\u00e9:1");
+}
+
+TEST_F(LabelTables, ALabelThatOccursOnceIsPointedOut) {
+  std::vector<std::string> images(15);
+  std::string table;
+  for (size_t i = 0; i < images.size(); ++i) {
+    images[i] = std::to_string(i) + ".png";
+    table += images[i] + (i == 0 ? ",dgo\n" : i < 8 ? ",dog\n" : ",cat\n");
+  }
+  make(images);
+  request_.labels = write("labels.csv", table);
+  EXPECT_THAT(open().notes, has_note("only one file, such as 'dgo'"));
 }
 
 TEST_F(LabelTables, AColumnMayGiveTheParts) {

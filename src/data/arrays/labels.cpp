@@ -1,26 +1,14 @@
 #include "data/arrays/labels.h"
 
-#include <utf8proc.h>
-
 #include <cmath>
 #include <cstdlib>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "core/units.h"
+#include "data/file_tree.h"
 
 namespace dpdemo {
-namespace {
-
-// Unicode can write an accent in its letter or after it, and macOS does the latter. This does the former.
-std::string composed(const std::string& utf8) {
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> text(
-      utf8proc_NFC(reinterpret_cast<const utf8proc_uint8_t*>(utf8.c_str())), std::free);
-  expect(text != nullptr, "valid UTF-8 can be composed");
-  return reinterpret_cast<const char*>(text.get());
-}
-
-}  // namespace
 
 std::optional<int64_t> whole_label(double value) {
   if (value != std::floor(value) || std::abs(value) >= 0x1p53) return std::nullopt;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/disk.h"
 #include "core/error.h"
 
 namespace dpdemo {
@@ -124,7 +125,7 @@ class Sorter {
 
  private:
   std::string give_folder(const Folder& folder) const {
-    if (tree_.on_disk()) return fmt::format("give --data '{}'", tree_.name(folder.path));
+    if (tree_.on_disk()) return fmt::format("give --data {}", path_word(tree_.name(folder.path)));
     return fmt::format("unpack the zip and give --data its folder '{}'", folder.path);
   }
 

@@ -15,8 +15,8 @@ namespace {
 
 // 2 for "Label", 1 for other names of such a column, as "class_id" is, and otherwise 0.
 int label_likeness(std::string_view header) {
-  constexpr std::array<std::string_view, 9> words{"label",   "labels", "class", "target",   "category",
-                                                  "species", "breed",  "y",     "diagnosis"};
+  constexpr std::array<std::string_view, 10> words{"label",   "labels", "class", "target",    "category",
+                                                   "species", "breed",  "y",     "diagnosis", "digit"};
   std::string name = lower_case(header);
   if (name == "label") return 2;
   std::erase_if(name, [](char letter) { return letter < 'a' || letter > 'z'; });
@@ -27,15 +27,12 @@ int label_likeness(std::string_view header) {
   return 0;
 }
 
-// pandas writes a column of whole numbers as 3.0 once it has a gap, and the gap as nan.
+// Empty for the ways in which programs write a gap.
 std::string tidy_label(const std::string& cell) {
   const std::string lower = lower_case(cell);
-  if (cell == "NA" || lower == "nan" || lower == "n/a" || lower == "#n/a") return "";
-  const size_t point = cell.find_first_of(".,");
-  const bool whole =
-      point != std::string::npos && (cell.substr(point + 1) == "0" || cell.substr(point + 1) == "00");
-  const size_t sign = cell.starts_with('-') ? 1 : 0;
-  return whole && is_digits(cell.substr(sign, point - sign)) ? cell.substr(0, point) : cell;
+  const bool formula_error = cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?'));
+  if (cell == "NA" || lower == "nan" || lower == "n/a" || lower == "#n/a" || formula_error) return "";
+  return plain_number(composed(cell));
 }
 
 void count_row(LeftOut& rows, const std::string& place) {
@@ -171,12 +168,15 @@ TableLabels LabelTable::labels(bool skip_bad, const std::set<std::string>& known
     }
   }
 
-  std::set<std::string> classes;
+  std::map<std::string, size_t> classes;  // and their sizes
   result.files.reserve(rows_of_files.size());
   for (const auto& [file, row] : rows_of_files) {
     result.files.push_back(
         {file, label_of(*row, columns), split ? part_named((*row)[*split]) : part_on_path(file->path)});
-    classes.insert(result.files.back().label);
+    ++classes[result.files.back().label];
+  }
+  for (const auto& [label, size] : classes) {
+    if (size == 1 && result.files.size() >= 5 * classes.size()) result.rare_classes.push_back(label);
   }
   if (split) result.column += fmt::format(", with the parts in column {},", *split + 1);
 

@@ -15,8 +15,7 @@ namespace dpdemo {
 namespace {
 
 std::string stem_key(std::string_view path) {
-  std::string stem = lower_case(media_stem(path));
-  if (stem.ends_with(".0") && is_digits(stem.substr(0, stem.size() - 2))) stem.resize(stem.size() - 2);
+  std::string stem = plain_number(lower_case(composed(std::string(media_stem(path)))));
   if (is_digits(stem)) stem.erase(0, std::min(stem.find_first_not_of('0'), stem.size() - 1));
   return stem;
 }
@@ -24,7 +23,7 @@ std::string stem_key(std::string_view path) {
 // "cat/1" for "train/Cat/01.jpg".
 std::string folder_key(std::string_view path) {
   const std::string_view folder = path.substr(0, path.rfind('/'));
-  return lower_case(folder.substr(folder.rfind('/') + 1)) + '/' + stem_key(path);
+  return lower_case(composed(std::string(folder.substr(folder.rfind('/') + 1)))) + '/' + stem_key(path);
 }
 
 std::string_view without_extension(std::string_view path) {

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <map>
 
+#include "core/disk.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "data/media/label_table.h"
@@ -27,7 +28,7 @@ std::vector<NamedFile> labels_from_names(const Entries& files) {
   for (const FileTree::Entry* file : files) {
     const std::string_view stem = media_stem(file->path);
     const std::string_view label = stem.substr(0, stem.find_last_not_of("0123456789 ._-()") + 1);
-    if (!label.empty()) named.push_back({file, std::string(label), part_on_path(file->path)});
+    if (!label.empty()) named.push_back({file, composed(std::string(label)), part_on_path(file->path)});
   }
   return named;
 }
@@ -118,7 +119,7 @@ class Labeller {
   }
 
   static std::string flag_for(const std::string& table) {
-    return fmt::format("--labels '{}'", replace_all(table, "'", "'\\''"));
+    return fmt::format("--labels {}", path_word(table));
   }
 
   void follow_table(const LabelTable& table) {
@@ -130,6 +131,12 @@ class Labeller {
     }
     TableLabels labels = table.labels(request_.skip_bad);
     std::ranges::move(labels.left_out, std::back_inserter(data_.left_out));
+    if (!labels.rare_classes.empty()) {
+      data_.notes.push_back(fmt::format(
+          "Warning: the table has {} with only one file, such as '{}'. A slip in a "
+          "label makes a class of its own.",
+          counted(std::ssize(labels.rare_classes), "label"), escape_non_utf8(labels.rare_classes[0])));
+    }
     take(std::move(labels.files), fmt::format("{} of '{}'", labels.column, table.name()));
   }
 
@@ -182,7 +189,8 @@ class Labeller {
     if (tables().empty()) tables_ = find_tables_beside(tree_.root(), index_);
     std::string advice;
     const auto rank = [&](const LabelTable& table) {
-      return std::tuple(try_labels(table).has_value(), table.is_for_testing() == request_.evaluate_only, table.named_files());
+      return std::tuple(try_labels(table).has_value(), table.is_for_testing() == request_.evaluate_only,
+                        table.named_files());
     };
     const auto table = std::ranges::max_element(*tables_, {}, rank);
     const bool readable = table != tables_->end() && std::get<0>(rank(*table));

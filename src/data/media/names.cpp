@@ -1,6 +1,8 @@
 #include "data/media/names.h"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 
 #include "core/text.h"
 #include "data/file_tree.h"
@@ -97,6 +99,20 @@ bool is_piece_name(std::string_view name) {
 
 bool is_digits(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+std::string plain_number(const std::string& text) {
+  const size_t point = text.find_first_of(".,");
+  // Three digits after a point may be thousands, and "1e5" may be a name.
+  const bool decimals = point != std::string::npos && text.size() - point != 4;
+  if (!decimals && text.find('+') == std::string::npos) return text;
+  const std::string number = replace_all(text, ",", ".");
+  double value = 0;
+  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), value);
+  const bool whole = value == std::floor(value) && std::abs(value) < 1e15;
+  return error == std::errc() && end == number.data() + number.size() && whole
+             ? std::to_string(std::llround(value))
+             : text;
 }
 
 std::string extension_of(std::string_view path) {

@@ -24,6 +24,8 @@ bool is_annotation_name(std::string_view name);
 bool is_piece_name(std::string_view name);
 
 bool is_digits(std::string_view text);
+// "3" for "3.0", "3,00" and "3e+00", as pandas, spreadsheets and NumPy write it. Other text stays as it is.
+std::string plain_number(const std::string& text);
 
 // In lower case and without the dot, or empty.
 std::string extension_of(std::string_view path);
