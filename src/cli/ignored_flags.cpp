@@ -42,6 +42,7 @@ std::vector<Ignored> what_is_ignored(const Command& command, Options options) {
     return std::ranges::count(split(names, ' '), command.name) > 0;
   };
   const int64_t devices = most_in_a_run(command.name, options);
+  const bool counted = options.has("gpus");
   options.erase("gpus");
   if (options.text("precision") == "int8") options.erase("precision");
   const RunConfig config = run_config(options);
@@ -60,10 +61,13 @@ std::vector<Ignored> what_is_ignored(const Command& command, Options options) {
   const bool times = is("scale") && runs;
   const bool stateless = config.optimizer != Optimizer::adam && config.momentum == 0;
   const bool like_train = command.own_flags.empty();
-  const bool unlabelled =
-      like_train && options.has("labels") && !data_request(config, find_model(config.model)).needs_labels;
+  // This also refuses what does not suit the model, so that no flag is first noted and then refused.
+  const bool unlabelled = like_train && !data_request(config, find_model(config.model)).needs_labels;
+  const bool direct_link = config.link.kind == Wiring::Kind::nvlink || config.link.kind == Wiring::Kind::pcie;
+  const bool link_refused = direct_link && !on_gpus;
   const std::string name = fmt::format("`dpdemo {}`", command.name);
   const std::string data = config.data.empty() && like_train ? default_data_source() : config.data;
+  const std::string only_counts = "its values do not apply to these devices, and only say how many there are";
 
   return {
       {is("cards"), "gpus devices share-gpu cores memory shares stages", "the table chooses the devices"},
@@ -71,9 +75,9 @@ std::vector<Ignored> what_is_ignored(const Command& command, Options options) {
       {is("bench") && options.operands[0] == "device", "link link-speed",
        "`dpdemo bench link` measures the link"},
       {is("exercise"), "out", name + " writes no files"},
-      {is("oom") && !config.micro_batch, "batch", name + " searches for the batch"},
+      {is("oom") && (!config.micro_batch || stages == 1), "batch", name + " searches for the batch"},
       {options.has("device-batch"), "batch", "--device-batch sets the batch"},
-      {is("oom") && !runs && !unproved, "no-verify", "cards that are only named are never verified"},
+      {is("oom") && listed, "no-verify", "cards that are only named are never verified"},
       {options.toggle("probe"), "no-verify", "--probe has to train"},
 
       {!learns,
@@ -89,17 +93,22 @@ std::vector<Ignored> what_is_ignored(const Command& command, Options options) {
       {!learns && !(is("plan") && listed && devices > 1), "no-baseline", "there is no baseline to skip"},
       {!runs, "timeout deterministic no-cuda-graph repeats", "nothing is run on a device"},
 
+      {!counted && config.devices.size() > 1 && (listed || !on_gpus) && !is("doctor"), "devices",
+       only_counts},
+      {!counted && config.cores.size() > 1 && on_gpus, "cores", only_counts},
       {listed, "devices cores", "--card stands in for this machine's devices"},
       {on_gpus, "cores", "the devices are GPUs"},
       {!on_gpus, "share-gpu deterministic no-cuda-graph", "the devices are CPU cores"},
-      {!on_gpus, "devices", "CPU devices have no cards to choose from, and can only be counted"},
+      {!on_gpus && !is("doctor"), "devices", "CPU devices have no cards to choose from"},
       {!is("cards") && config.cards.empty(), "cards-file", "no --card names one of its cards"},
-      {devices == 1, "link link-speed", "a run on one device sends nothing"},
+      {devices == 1 && !link_refused, "link link-speed", "a run on one device sends nothing"},
       {!runs && !estimates, "link-speed", "nothing is timed or estimated"},
-      {!runs && !listed, "link", "nothing is timed or estimated"},
+      {!runs && !on_gpus && !link_refused, "link", "nothing is timed or estimated"},
       {devices == 1 && !is("sweep"), "share-gpu", "there is only one device"},
-      {stages == 1 && !tries_pipelines, "schedule split", "there is no pipeline (--mode model)"},
-      {stages >= devices, "shares sync-bn", "there is only one copy of the network"},
+      {tries_pipelines, "schedule split", "that is, unless a pair fits only as a pipeline"},
+      {stages == 1, "schedule split", "there is no pipeline (--mode model)"},
+      {stages >= devices, is("sweep") ? "sync-bn" : "shares sync-bn",
+       "there is only one copy of the network"},
       {on_gpus && !config.precision, "loss-scale",
        "that is, unless --precision auto chooses fp16 for these cards"},
       {config.precision != Precision::fp16, "loss-scale", "only fp16 scales the loss"},
@@ -134,6 +143,11 @@ std::string notes_on_ignored_flags(const Command& command, const Options& option
     if (command.takes(flag)) continue;
     by_reason["the config file has it for another command"].push_back(flag);
     taken.erase(flag);
+  }
+
+  for (const std::string& item : split(taken.text("compare"), '\n')) {
+    const std::string flag = item.substr(0, item.find('='));
+    if (taken.has(flag)) by_reason["--compare gives the values"].push_back(flag);
   }
 
   // A resumed run's saved settings decide what applies. In a comparison, a flag counts if any row uses it.

@@ -33,11 +33,13 @@ struct Trial {
   std::optional<StepTrace> trace;   // of the latest
 };
 
+bool lists_cards(const RunConfig& config) { return !config.cards.empty() && config.backend != Backend::cpu; }
+
 // The configuration for the first `count` of its devices.
 RunConfig first_devices(RunConfig config, int count, const ScaleRequest& request) {
   const auto shorten = [](auto& list, size_t length) { list.resize(std::min(list.size(), length)); };
   config.gpus = count;
-  shorten(config.devices, count);
+  shorten(config.devices, lists_cards(config) ? 0 : count);
   shorten(config.cores, count);
   shorten(config.memory, count);
   shorten(config.cards, count);
@@ -194,8 +196,7 @@ ScalePoint conclude(const Trial& trial, const Trial& one) {
 Setup one_device(const RunConfig& config, const ScaleRequest& request, const std::vector<Setup>& earlier) {
   if (config.mode == Mode::single)
     fail(Failure::input, "--mode: a study of scaling needs data, model or sharded.");
-  const Purpose purpose =
-      !config.cards.empty() && config.backend != Backend::cpu ? Purpose::study : Purpose::run;
+  const Purpose purpose = lists_cards(config) ? Purpose::study : Purpose::run;
   if (earlier.empty()) return {first_devices(config, 1, request), purpose};
   Setup like = earlier[0];  // which has read the data already
   like.purpose = purpose;

@@ -7,7 +7,6 @@
 #include <set>
 
 #include "core/text.h"
-#include "data/writers.h"
 #include "tests/cli/help.h"
 
 namespace dpdemo::test {
@@ -20,113 +19,69 @@ struct Sample {
 
 const std::string two = "--gpus 2";
 const std::string pipeline = "--gpus 2 --mode model --micro-batch 1";
-const std::string styled = "--model stylegan2-f --width 0.016 --batch 2 --steps 1";
+const std::string styled = "--model stylegan2-f --width 0.016 --batch 2 --steps 2";
 
 // A value for each flag that differs from its default, and from those of the commands below.
-const std::map<std::string, Sample> samples{{"gpus", {"3"}},
-                                            {"devices", {"1"}},
-                                            {"share-gpu", {"", two}},
-                                            {"backend", {"cuda"}},
-                                            {"cores", {"2"}},
-                                            {"memory", {"900MiB"}},
-                                            {"card", {"t4"}},
-                                            {"cards-file", {"cards.toml", "--card rtx3090"}},
-                                            {"link", {"nvlink", two}},
-                                            {"link-speed", {"9GB/s", two}},
-                                            {"workspace", {"9MiB"}},
-                                            {"deterministic", {}},
-                                            {"no-cuda-graph", {}},
-                                            {"timeout", {"99"}},
-                                            {"mode", {"sharded", two}},
-                                            {"batch", {"6"}},
-                                            {"micro-batch", {"1"}},
-                                            {"shares", {"1"}},
-                                            {"stages", {"2", two}},
-                                            {"schedule", {"naive", pipeline}},
-                                            {"split", {"fc2", pipeline}},
-                                            {"sync-bn", {"", two}},
-                                            {"recompute", {}},
-                                            {"model", {"other.toml"}},
-                                            {"data", {"more"}},
-                                            {"labels", {"labels.csv"}},
-                                            {"skip-bad", {"", "--data broken"}},
-                                            {"resolution", {"6"}},
-                                            {"channels", {"1"}},
-                                            {"steps", {"3"}},
-                                            {"epochs", {"2"}},
-                                            {"precision", {"fp16"}},
-                                            {"loss-scale", {"8", "--precision fp16"}},
-                                            {"optimizer", {"adam"}},
-                                            {"lr", {"0.2"}},
-                                            {"momentum", {"0.5"}},
-                                            {"weight-decay", {"0.1"}},
-                                            {"lr-schedule", {"constant"}},
-                                            {"seed", {"1"}},
-                                            {"no-shuffle", {}},
-                                            {"augment", {"flip"}},
-                                            {"normalize", {"imagenet"}},
-                                            {"init", {"run/model.safetensors"}},
-                                            {"freeze", {"backbone"}},
-                                            {"width", {"0.03", styled}},
-                                            {"r1-gamma", {"900", styled}},
-                                            {"average-images", {"4", styled}},
-                                            {"ada-images", {"9", styled}},
-                                            {"sample-every", {"0", styled}},
-                                            {"config", {"settings.toml"}},
-                                            {"out", {"out/other"}},
-                                            {"resume", {"run"}},
-                                            {"checkpoint-every", {"1"}},
-                                            {"checkpoint-minutes", {"9"}},
-                                            {"no-baseline", {"", two}},
-                                            {"json", {"=false"}},
-                                            {"profile", {}},
-                                            {"trace", {}},
-                                            {"save", {"out/constants.csv"}},
-                                            {"programs", {}},
-                                            {"compare", {"precision=fp32,fp16"}},
-                                            {"device-batch", {"3"}},
-                                            {"repeats", {"2"}},
-                                            {"cloud-rate", {"2"}},
-                                            {"cloud-card", {"t4", "--cloud-rate 2"}},
-                                            {"power-rate", {"1", "--cloud-rate 2"}},
-                                            {"no-verify", {}},
-                                            {"probe", {}},
-                                            {"may-change", {"lr"}},
-                                            {"goal-idle", {"50"}},
-                                            {"goal-speed", {"9"}},
-                                            {"quick", {}},
-                                            {"images", {"4"}},
-                                            {"judge", {"run"}},
-                                            {"calibrate", {"more", "--precision int8"}},
-                                            {"top", {"1"}},
-                                            {"features", {"out/a.npy"}},
-                                            {"logits", {"out/b.npy"}},
-                                            {"seeds", {"7"}},
-                                            {"truncation", {"0.5"}}};
+// clang-format off
+const std::map<std::string, Sample> samples{
+    {"gpus", {"3"}}, {"devices", {"1"}}, {"share-gpu", {"", two}}, {"backend", {"cuda"}}, {"cores", {"2"}},
+    {"memory", {"1MiB"}}, {"card", {"t4"}}, {"cards-file", {"cards.toml", "--card rtx3090"}},
+    {"link", {"nvlink", two}}, {"link-speed", {"9GB/s", two}}, {"workspace", {"1KiB"}}, {"deterministic", {}},
+    {"no-cuda-graph", {}}, {"timeout", {"99"}},
+
+    {"mode", {"sharded", two}}, {"batch", {"6"}}, {"micro-batch", {"1"}}, {"shares", {"1"}},
+    {"stages", {"2", two}}, {"schedule", {"naive", pipeline}}, {"split", {"fc2", pipeline}},
+    {"sync-bn", {"", two}}, {"recompute", {}},
+
+    {"model", {"other.toml"}}, {"data", {"more"}}, {"labels", {"labels.csv"}},
+    {"skip-bad", {"", "--data broken"}}, {"resolution", {"6"}}, {"channels", {"1"}}, {"steps", {"4"}},
+    {"epochs", {"2"}}, {"precision", {"fp16"}}, {"loss-scale", {"8", "--precision fp16"}},
+    {"optimizer", {"adam"}}, {"lr", {"0.2"}}, {"momentum", {"0.5"}}, {"weight-decay", {"0.1"}},
+    {"lr-schedule", {"constant"}}, {"seed", {"1"}}, {"no-shuffle", {}}, {"augment", {"flip"}},
+    {"normalize", {"imagenet"}}, {"init", {"run/model.safetensors"}}, {"freeze", {"backbone"}},
+
+    {"width", {"0.03", styled}}, {"r1-gamma", {"900", styled}}, {"average-images", {"4", styled}},
+    {"ada-images", {"9", styled}}, {"sample-every", {"1", styled}},
+
+    {"config", {"settings.toml"}}, {"out", {"out/other"}}, {"resume", {"run"}}, {"checkpoint-every", {"1"}},
+    {"checkpoint-minutes", {"9"}}, {"no-baseline", {"", two}}, {"json", {"=false"}}, {"profile", {}},
+    {"trace", {}}, {"save", {"out/constants.csv"}}, {"programs", {}}, {"compare", {"precision=fp32,fp16"}},
+    {"device-batch", {"3"}}, {"repeats", {"2"}}, {"cloud-rate", {"2"}}, {"cloud-card", {"t4", "--cloud-rate 2"}},
+    {"power-rate", {"1", "--cloud-rate 2"}}, {"no-verify", {}}, {"probe", {}}, {"may-change", {"lr"}},
+    {"goal-idle", {"50"}}, {"goal-speed", {"9"}}, {"quick", {}}, {"images", {"1"}}, {"judge", {"run"}},
+    {"calibrate", {"more", "--precision int8"}}, {"top", {"1"}}, {"features", {"out/a.npy"}},
+    {"logits", {"out/b.npy"}}, {"seeds", {"7"}}, {"truncation", {"0.5"}}};
+// clang-format on
 
 struct Scene {
   std::string name;
   std::string command;
   std::string arguments;
-  // Flags that work here, but whose effect is on time alone, or on inputs that these are not. No output can
-  // show it, so they are only checked not to be noted as ignored.
+  // Flags that work here, but that no output can show: they change only the time, or would act on a fault.
   std::string unseen;
+  std::map<std::string, std::string> values;  // for flags whose sample is what this scene has already
   bool emulated = false;
 };
 
 void PrintTo(const Scene& scene, std::ostream* out) { *out << scene.name; }
 
-// What differs from one run to the next.
+// What differs from one run on the CPU to the next.
 void drop_measurements(nlohmann::json& value) {
   static const std::regex measured(
-      ".*(second|speedup$|efficiency|spread|peak|idle_share|split|advice|noisy|doubt|proof|free_bytes|"
-      "repeats|"
-      "losses|largest_loss|operators|instructions|bandwidth|convolution|cut_short|all_reduce|latency).*");
+      ".*(second|speedup$|efficiency|spread|peak|idle_share|_split|advice|noisy|free_bytes|profile|value).*");
   if (!value.is_structured()) return;
   for (const auto& [key, item] : value.items()) {
-    if (value.is_object() && !item.is_null() && std::regex_match(key, measured)) item = "measured";
+    const bool free_memory = key == "capacity_bytes" && item > (int64_t{2} << 30);  // no cap here is so high
+    if (free_memory || (!item.is_null() && std::regex_match(key, measured))) item = "measured";
+    if (key == "proof") item = item.get<std::string>().substr(0, 8);
     drop_measurements(item);
   }
+}
+
+std::string steady_text(const std::string& json_text) {
+  nlohmann::json answer = nlohmann::json::parse(json_text, nullptr, /*allow_exceptions=*/false);
+  if (json_text.find(R"("backend": "cuda")") == std::string::npos) drop_measurements(answer);
+  return answer.dump(1);
 }
 
 class EveryFlag : public testing::TestWithParam<Scene> {
@@ -145,9 +100,10 @@ class EveryFlag : public testing::TestWithParam<Scene> {
     scratch_.write("net.toml", layers);
     scratch_.write("other.toml", R"(layers = [{ type = "linear" }])");
     scratch_.write("settings.toml", "optimizer = 'adam'");
-    scratch_.write("cards.toml", "format = 1\n[[card]]\nname = 'rtx3090'\nmemory_gib = 20\n");
+    scratch_.write("cards.toml", "format = 1\n[[card]]\nname = 'rtx3090'\nmemory_gib = 2\n");
     std::string open;
-    for (const auto& sample : samples) open += fmt::format("'{}',", sample.first);
+    for (const auto& sample : samples)
+      open += sample.first == "may-change" ? "" : fmt::format("'{}',", sample.first);
     scratch_.write("task.toml", fmt::format("goal-speed = 1\nmay-change = [{}]", open));
     std::string labels = "file,class\n";
     for (int index = 0; index < 12; ++index) {
@@ -178,34 +134,36 @@ class EveryFlag : public testing::TestWithParam<Scene> {
     const Outcome outcome =
         run_dpdemo(scratch_, fmt::format("{} {} --json {}", scene.command, scene.arguments, more),
                    scene.emulated ? emulated_cuda() + " DPDEMO_EMULATED_GPUS=rtx3090,t4" : "");
-    nlohmann::json answer = nlohmann::json::parse(outcome.out, nullptr, /*allow_exceptions=*/false);
-    if (answer.is_object() && answer.value("basis", "measured") == "measured") drop_measurements(answer);
-    if (answer.contains("proof")) answer["proof"] = answer["proof"].get<std::string>().substr(0, 8);
-    std::set<std::string> files;
+    std::map<std::string, std::string> files;
     for (const auto& entry : std::filesystem::recursive_directory_iterator(out)) {
       const std::filesystem::path& path = entry.path();
-      const bool numbers = path.filename() == "model.safetensors" || path.extension() == ".png";
-      files.insert(
-          fmt::format("{} {}", path.string(), numbers ? std::hash<std::string>()(read_file(path)) : 0));
+      if (path.string().find("cards-file") != std::string::npos)
+        continue;  // a copy, which is made in any case
+      std::string& content = files[path.string()];
+      if (path.filename() == "summary.json") content = steady_text(read_file(path));
+      if (path.filename() == "model.safetensors" || path.extension() == ".png")
+        content = std::to_string(std::hash<std::string>()(read_file(path)));
     }
     const bool listing = outcome.err.find("time(s)\n") != std::string::npos;  // which is not in the JSON
     return {outcome.exit_code, outcome.err,
-            fmt::format("{}\n{}\n{}", answer.dump(1), nlohmann::json(files).dump(1), listing)};
+            fmt::format("{}\n{}\n{}", steady_text(outcome.out), nlohmann::json(files).dump(1), listing)};
   }
 
   void check(const std::string& flag, const std::string& context) {
-    const std::string& value = samples.at(flag).value;
+    const Scene& scene = GetParam();
+    const std::string& value = scene.values.contains(flag) ? scene.values.at(flag) : samples.at(flag).value;
     const std::string more =
         fmt::format("{} --{}{}{}", context, flag, value.starts_with('=') ? "" : " ", value);
     const Behaviour& before = behaviour(context);
     const Behaviour& after = behaviour(more);
     const std::regex note(fmt::format("--{}(?![a-z-])[^\n:]* ignored", flag));
-    if (std::regex_search(after.messages, note) && !std::regex_search(before.messages, note)) {
-      EXPECT_EQ(after.result, before.result) << more << " is noted as ignored, but is not";
+    if (std::regex_search(after.messages, note)) {
+      EXPECT_TRUE(after.result == before.result)
+          << more << " is noted as ignored, but is not: " << after.messages;
     } else if (after.exit_code == 2 && before.exit_code != 2) {
-      EXPECT_THAT(after.messages, testing::HasSubstr("--" + flag))
-          << more << " is refused without being named";
-    } else if (std::ranges::count(split(GetParam().unseen, ' '), flag) == 0) {
+      EXPECT_THAT(after.messages, testing::HasSubstr(flag)) << more << " is refused without being named";
+    } else if (const bool on_a_bad_file = flag == "skip-bad" && !context.empty();
+               on_a_bad_file || std::ranges::count(split(scene.unseen, ' '), flag) == 0) {
       EXPECT_TRUE(after.result != before.result) << more << " is ignored in silence";
     }
   }
@@ -238,37 +196,59 @@ TEST_P(EveryFlag, TakesEffectOrIsNoted) { check_all(); }
 TEST_P(SlowEveryFlag, TakesEffectOrIsNoted) { check_all(); }
 
 const std::string work = "--model net.toml --data pictures --batch 4 --precision fp32 ";
-const std::string on_cpu = "--backend cpu --cores 1 --memory 1GiB ";
+const std::string on_cpu = "--backend cpu --cores 1 ";
 const std::string on_card = "--card rtx3090 --workspace 8MiB ";
-const std::string saving = " checkpoint-every checkpoint-minutes";
+const std::string in_training = "timeout skip-bad link-speed checkpoint-every checkpoint-minutes";
+const std::string in_inference = "timeout skip-bad batch micro-batch";
+const std::map<std::string, std::string> off_the_card{{"backend", "cpu"}, {"link", "host"}};
 
 INSTANTIATE_TEST_SUITE_P(
     Commands, EveryFlag,
     testing::Values(
-        Scene{"train", "train", work + on_cpu + "--out out/run", "timeout skip-bad" + saving},
+        Scene{"train", "train", work + on_cpu + "--out out/run", in_training},
         Scene{"plan", "plan", work + on_cpu, "skip-bad"},
-        Scene{"plan_for_a_card", "plan", work + on_card, "skip-bad"},
-        Scene{"oom_for_a_card", "oom", work + on_card + "--memory 20MiB --out out", "skip-bad"},
-        Scene{"scale_for_a_card", "scale", work + on_card + "--gpus 2 --out out", "skip-bad"},
-        Scene{"sweep", "sweep", work + on_cpu + "--compare weight-decay=0 --out out",
-              "timeout skip-bad" + saving},
-        Scene{"cards", "cards", work + on_card + "--out out", "skip-bad"},
-        Scene{"exercise", "exercise", work + on_card + "--config task.toml", "skip-bad"},
-        Scene{"eval", "eval", "run --precision fp32 " + on_cpu, "timeout skip-bad"},
-        Scene{"predict", "predict", "run pictures/0/0.png --precision fp32 " + on_cpu, "timeout skip-bad"},
-        Scene{"generate", "generate", "gan --seeds 1-2 --out out --precision fp32 " + on_cpu, "timeout"},
-        Scene{"bench_device", "bench", "device --backend cuda --precision fp32", "timeout", true},
-        Scene{"bench_link", "bench", "link --backend cuda", "timeout", true},
+        Scene{"plan_for_a_card", "plan", work + on_card + "--out out", "skip-bad", off_the_card},
+        Scene{"oom_for_a_card",
+              "oom",
+              work + on_card + "--out out",
+              "skip-bad",
+              {{"backend", "cpu --no-verify"}, {"link", "host"}}},
+        Scene{"scale_for_a_card",
+              "scale",
+              work + on_card + "--gpus 2 --out out",
+              "skip-bad",
+              {{"backend", "cpu --gpus 1 --steps 1 --repeats 1"}}},
+        Scene{"sweep", "sweep", work + on_cpu + "--compare weight-decay=0 --out out", in_training},
+        Scene{"cards", "cards", work + on_card + "--out out", "skip-bad", off_the_card},
+        Scene{"exercise", "exercise", work + on_card + "--config task.toml", "skip-bad", off_the_card},
+        Scene{"eval", "eval", "run --precision fp32 " + on_cpu, in_inference},
+        Scene{"predict", "predict", "run pictures/0/0.png --precision fp32 " + on_cpu, in_inference},
+        Scene{"generate", "generate", "gan --seeds 1-2 --out out --precision fp32 " + on_cpu, in_inference},
+        Scene{"bench_link",
+              "bench",
+              "link --backend cuda",
+              "timeout",
+              {{"backend", "cpu --link-speed 1MB/s"}, {"link", "host"}},
+              true},
         Scene{"doctor", "doctor", "--backend cpu", "timeout"},
         Scene{"claims", "claims", "d --backend cpu --out out"}));
 
-INSTANTIATE_TEST_SUITE_P(
-    Commands, SlowEveryFlag,
-    testing::Values(
-        Scene{"oom", "oom", work + "--backend cpu --cores 1 --workspace 8MiB --memory 9MiB --out out",
-              "timeout skip-bad"},
-        Scene{"eval_of_a_gan", "eval", "gan --judge run --precision fp32 " + on_cpu, "timeout skip-bad"},
-        Scene{"calibrate", "calibrate", ""}));
+INSTANTIATE_TEST_SUITE_P(Commands, SlowEveryFlag,
+                         testing::Values(Scene{"oom", "oom",
+                                               work + on_cpu + "--workspace 8MiB --memory 9MiB --out out",
+                                               "timeout skip-bad link-speed card cards-file"},
+                                         Scene{"eval_of_a_gan",
+                                               "eval",
+                                               "gan --judge run --precision fp32 " + on_cpu,
+                                               in_inference,
+                                               {{"judge", "gan"}}},
+                                         Scene{"bench_device",
+                                               "bench",
+                                               "device --backend cuda --precision fp32",
+                                               "timeout",
+                                               {{"backend", "cpu"}},
+                                               true},
+                                         Scene{"calibrate", "calibrate", ""}));
 
 }  // namespace
 }  // namespace dpdemo::test

@@ -232,6 +232,8 @@ TEST_F(Inference, BadInputNamesTheWayOut) {
   expect_refused("eval data", "has no config.toml");
   expect_refused("eval run --judge run", "this is for GANs");
   expect_refused("eval run --memory 1MiB", "Lower --batch", 3);
+  for (const char* flags : {"--batch 3", "--micro-batch 3", "--batch 3 --micro-batch 5"})
+    expect_refused(fmt::format("eval run --memory 1MiB {}", flags), "3 image(s) at once", 3);
   expect_refused("generate run", "holds a classifier");
   expect_refused("predict run a.png empty.png", "empty.png");
   expect_refused("predict run --features a.png a.png", "does not end in .npy");

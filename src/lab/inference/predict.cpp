@@ -33,6 +33,13 @@ void flatten(std::span<const float> values, size_t channels, float* to) {
   for (size_t i = 0; i < values.size(); ++i) to[i % channels * pixels + i / channels] = values[i];
 }
 
+// The readers say how to train on an archive or a table, with --data, which predict does not take.
+std::string why_unreadable(const Error& error, const std::string& file) {
+  if (std::string_view(error.what()).find("--data") == std::string_view::npos) return error.what();
+  return fmt::format("'{}' is not a picture or a recording. Name such files themselves, as in photos/*.png.",
+                     file);
+}
+
 }  // namespace
 
 PredictResult predict(const InferenceRequest& request, const PredictRequest& wanted) {
@@ -56,7 +63,8 @@ PredictResult predict(const InferenceRequest& request, const PredictRequest& wan
       std::ranges::copy(read_sample_file(files[index], card.preprocessing), pixels.begin());
     } catch (const Error& error) {
       if (!request.config.skip_bad)
-        fail(error.kind(), "{}{}", error.what(), count > 1 ? "\n--skip-bad passes over such files." : "");
+        fail(error.kind(), "{}{}", why_unreadable(error, files[index]),
+             count > 1 ? "\n--skip-bad passes over such files." : "");
       unreadable[index] = true;
     }
   };
