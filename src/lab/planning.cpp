@@ -23,10 +23,10 @@ std::vector<LayerSummary> summarize_layers(const Plan& plan) {
     layers.push_back({.name = plan.graph.layers[index],
                       .stage = stage_of(plan.cuts, index),
                       .output = fmt::format("{}", fmt::join(cost.output, "x")),
-                      .before_pooling = fmt::format("{}", fmt::join(cost.before_pooling, "x")),
                       .parameters = cost.parameters,
                       .saved_bytes = cost.saved_bytes,
-                      .flops_per_image = cost.flops / static_cast<double>(plan.graph.workload.images)});
+                      .flops_per_image = cost.flops / static_cast<double>(plan.graph.workload.images),
+                      .before_pooling = fmt::format("{}", fmt::join(cost.before_pooling, "x"))});
   }
   return layers;
 }

@@ -17,7 +17,7 @@ namespace dpdemo {
 Division whole_state(const FlatOrder& order) {
   Division division{.buckets = order.filter_groups, .updated = {order.filters, order.vectors}};
   if (division.buckets.empty()) division.buckets.emplace_back();
-  Range& last = division.buckets.back();
+  FlatRange& last = division.buckets.back();
   last.count = order.elements() - last.first;
   return division;
 }

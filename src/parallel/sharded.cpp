@@ -17,7 +17,7 @@ namespace dpdemo {
 // own, and every device updates them.
 Division sharded_state(const FlatOrder& order, const Seat& seat) {
   Division division{.buckets = order.filter_groups};
-  for (const Range& group : order.filter_groups) {
+  for (const FlatRange& group : order.filter_groups) {
     const int64_t part = group.count / std::ssize(seat.replicas);
     division.updated.push_back({group.first + seat.replica * part, part});
   }

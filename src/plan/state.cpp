@@ -16,7 +16,7 @@ constexpr int64_t granule = alignment / 2;
 constexpr int64_t wanted_buckets = 8;
 constexpr int64_t least_bucket_elements = 64 * KiB;
 
-View part(const View& flat, const Range& range) {
+View part(const View& flat, const FlatRange& range) {
   return range.count == 0 ? View{} : flat.slice(range.first, {range.count});
 }
 
@@ -60,7 +60,7 @@ FlatOrder arrange(const Graph& graph, const std::vector<int>& variables, int own
   const auto append_all = [&](Variable::Kind kind) {
     const int64_t first = end;
     std::ranges::for_each(of_kind(kind), append);
-    return Range{first, end - first};
+    return FlatRange{first, end - first};
   };
   order.vectors = append_all(Variable::Kind::vector);
   order.running = append_all(Variable::Kind::running);
@@ -76,12 +76,12 @@ class LearnerBuilder {
         graph_(graph),
         order_(arrange(graph, variables, holding.owners)),
         division_(holding.divide(order_)) {
-    std::erase_if(division_.updated, [](const Range& range) { return range.count == 0; });
+    std::erase_if(division_.updated, [](const FlatRange& range) { return range.count == 0; });
   }
 
   LearnerState build(const Learner& learner) && {
     allocate(learner);
-    for (const Range& range : division_.buckets)
+    for (const FlatRange& range : division_.buckets)
       own_.buckets.push_back(
           {part(sums_, range), range.end() <= order_.filters.end() ? values(range) : View{}});
     make_update_parts();
@@ -102,7 +102,7 @@ class LearnerBuilder {
       if (first < order_.filters.end()) filter_type = type_of(index).dtype;
     }
     int64_t updated = 0;
-    for (const Range& range : division_.updated) updated += range.count;
+    for (const FlatRange& range : division_.updated) updated += range.count;
 
     filter_values_ = flat(Use::weights, order_.filters.count, filter_type);
     if (filter_type != DType::f32) master_ = flat(Use::weights, updated - order_.vectors.count);
@@ -121,14 +121,14 @@ class LearnerBuilder {
   }
 
   // What the operators read.
-  View values(const Range& range) const {
+  View values(const FlatRange& range) const {
     if (range.first < order_.filters.end()) return part(filter_values_, range);
     return part(other_values_, {range.first - order_.filters.end(), range.count});
   }
 
   void make_update_parts() {
     int64_t packed = 0;  // the master weights and moments have no gaps for what others own
-    for (const Range& range : division_.updated) {
+    for (const FlatRange& range : division_.updated) {
       UpdatePart update{part(sums_, range), values(range)};
       if (update.master.dtype != DType::f32) {
         update.working = update.master;
@@ -141,7 +141,7 @@ class LearnerBuilder {
 
     // Every device keeps the whole average. With only a part of the master weights, it follows the working
     // ones.
-    for (const Range& range : {order_.filters, order_.vectors}) {
+    for (const FlatRange& range : {order_.filters, order_.vectors}) {
       if (!average_ || range.count == 0) continue;
       const bool whole_master = master_ && master_.elements() == range.count && range.first == 0;
       own_.averages.push_back({whole_master ? master_ : values(range), part(average_, range)});
@@ -151,7 +151,7 @@ class LearnerBuilder {
   void place_variables() {
     for (const auto& [index, first] : order_.position) {
       const Shape& shape = type_of(index).shape;
-      const Range range{first, type_of(index).elements()};
+      const FlatRange range{first, type_of(index).elements()};
       Placement placement{.variable = graph_.variables[index],
                           .value = values(range).slice(0, shape),
                           .moments = std::vector<Placement::Pieces>(moments_.size()),
@@ -164,8 +164,8 @@ class LearnerBuilder {
 
       for (size_t i = 0; i < division_.updated.size(); ++i) {
         const int64_t begin = std::max(first, division_.updated[i].first);
-        const Range shared{begin - division_.updated[i].first,
-                           std::min(range.end(), division_.updated[i].end()) - begin};
+        const FlatRange shared{begin - division_.updated[i].first,
+                               std::min(range.end(), division_.updated[i].end()) - begin};
         if (shared.count <= 0) continue;
         const UpdatePart& update = own_.parts[i];
         if (update.working) placement.master.push_back({begin - first, part(update.master, shared)});

@@ -27,7 +27,7 @@ struct Layers {
   bool read(const Graph& graph, TensorId tensor) const;
 };
 
-struct Range {
+struct FlatRange {
   int64_t first = 0;
   int64_t count = 0;
 
@@ -41,16 +41,16 @@ struct Range {
 // Its weights and its optimizer's moments follow the same order.
 struct FlatOrder {
   std::map<int, int64_t> position;  // by index in Graph::variables
-  std::vector<Range> filter_groups;
-  Range filters, vectors, running, statistics;
+  std::vector<FlatRange> filter_groups;
+  FlatRange filters, vectors, running, statistics;
 
   int64_t elements() const { return statistics.end() + 1; }
 };
 
 // What a parallel mode makes of that order.
 struct Division {
-  std::vector<Range> buckets;  // they cover all the sums
-  std::vector<Range> updated;  // the parameters that this device runs the optimizer on
+  std::vector<FlatRange> buckets;  // they cover all the sums
+  std::vector<FlatRange> updated;  // the parameters that this device runs the optimizer on
 };
 
 // What one device is to hold.

@@ -3,7 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(dpdemo_cuda_host OBJECT ${sources})
 dpdemo_configure(dpdemo_cuda_host)
 set_target_properties(dpdemo_cuda_host PROPERTIES CXX_VISIBILITY_PRESET hidden UNITY_BUILD OFF)
-target_link_libraries(dpdemo_cuda_host PUBLIC dpdemo_core nvidia::headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(dpdemo_cuda_host PUBLIC dpdemo_graph nvidia::headers Threads::Threads ${CMAKE_DL_LIBS})
 
 # dpdemo loads this at run time, so it starts on machines that have none of NVIDIA's libraries.
 add_library(dpdemo_cuda MODULE)

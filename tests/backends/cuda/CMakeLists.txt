@@ -10,7 +10,7 @@ set(emulated_objects $<TARGET_OBJECTS:dpdemo_cuda_host> $<TARGET_OBJECTS:dpdemo_
 dpdemo_library(cuda_emulated_core SOURCES ${emulated_objects} USES dpdemo_emulation dpdemo_runtime)
 
 add_library(dpdemo_cuda_emulated MODULE ${emulated_objects})
-target_link_libraries(dpdemo_cuda_emulated PRIVATE dpdemo_emulation dpdemo_core)
+target_link_libraries(dpdemo_cuda_emulated PRIVATE dpdemo_emulation dpdemo_graph)
 target_link_options(dpdemo_cuda_emulated PRIVATE LINKER:--no-undefined)
 set_target_properties(dpdemo_cuda_emulated PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
