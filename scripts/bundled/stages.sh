@@ -49,8 +49,8 @@ train() {
   folder=$scratch/runs/$(tr -c 'a-z0-9\n' - <<<"$*")
   [[ $* != *"--backend cuda"* ]] || folder+=-$stage # only the CPU's runs serve more than one stage
   # fp16's loss scale starts low, as an overflow on one side alone would part the two runs.
-  [[ -f $folder/summary.json ]] || run "$dpdemo" train "${size[@]}" --lr 0.002 --lr-schedule constant \
-    --loss-scale 256 --no-baseline --json "$@" --out "$folder" || { rm -rf "$folder" && return 1; }
+  [[ -f $folder/summary.json ]] || run "$dpdemo" train "${size[@]}" --optimizer sgd --lr 0.002 \
+    --lr-schedule constant --loss-scale 256 --no-baseline --json "$@" --out "$folder" || { rm -rf "$folder" && return 1; }
 }
 
 # A run's weights, a number on each line. The file starts with the length of its header.
@@ -74,14 +74,25 @@ within() {
     }'
 }
 
+# tolerance PRECISION RANKS prints two to four times the distance that an H200 gave: 0.001 in fp32, up to 0.008
+# with two ranks, 0.03 in tf32 and fp16, and 0.06 in bf16.
+tolerance() {
+  case $1:$2 in
+    fp32:1) echo 0.004 ;;
+    fp32:*) echo 0.02 ;;
+    bf16:*) echo 0.12 ;;
+    *) echo 0.07 ;;
+  esac
+}
+
 # against_cpu ROUTE PRECISION LAYOUT [GPU FLAGS...] trains on both back ends. It compares how far the weights
-# are apart with how far training moved them: about 1 if gradients are lost or scaled wrongly.
+# are apart with how far training moved them. With SGD, gradients that are a fifth too small give 0.2.
 against_cpu() {
-  local route=$1 type=$2 layout what start cpu distance limit=0.3 verdict=passed
+  local route=$1 type=$2 layout what start cpu distance limit verdict=passed
   read -r -a layout <<<"$3"
   shift 3
   what="$type ${layout[*]}${*:+ $*}"
-  [[ $type != fp32 ]] || limit=0.03
+  limit=$(tolerance "$type" "$([[ $route == none ]] && echo 1 || echo 2)")
   # One core is enough for so small a job, and a team of many crawls on a busy host.
   # A rate of 0 still moves batch norm's running statistics, which would otherwise outweigh what was learned.
   if train --backend cpu --cores 1 --precision fp32 "${layout[@]}" --lr 0 && start=$folder &&

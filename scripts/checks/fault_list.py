@@ -113,6 +113,27 @@ FAULTS = {
         "edits": [("kind, streams_[Stream::link])", "kind, streams_[Stream::input])")],
         "tests": "*.CollectivesWorkAcrossChunks/Host",
     },
+    "graph-keeps-a-freed-step": {
+        "file": f"{CUDA}/staged_link.cpp",
+        "edits": [("(streams_.capturing() ? captured_ : pending_)", "pending_")],
+        "tests": "*.AGraphOutlivesTheCallsBetweenItsLaunches/HostInAGraph",
+    },
+    "host-link-in-host-function": {
+        "file": f"{CUDA}/staged_link.cpp",
+        "edits": [("std::async(std::launch::async, std::cref(step.work)).get()", "step.work()")],
+        "tests": "CudaLinkFailures.TheHostLinkMayCallCuda",
+    },
+    # Rank 1 then waits for ever, so this one shows that a hang ends a test.
+    "rank-misses-a-collective": {
+        "file": f"{CUDA}/staged_link.cpp",
+        "edits": [("{ host_.all_reduce(", "{ if (rank() > 0) host_.all_reduce(")],
+        "tests": "*.AStepTakesItsTurnOnTheLinkStream/Host",
+    },
+    "hidden-cards-trusted": {
+        "file": f"{CUDA}/route.cpp",
+        "edits": [("may not open.\n    turn_peer_access_off();", "may not open.")],
+        "tests": "CudaRoutes.RanksThatMayOpenOnlyTheirOwnCardsGoThroughHostMemory",
+    },
     # ---- cuBLASLt and cuDNN ----
     "swapped-leading-dimension": {
         "file": f"{CUDA}/matmul.cpp",

@@ -32,8 +32,7 @@ void* open_module() {
   if (module == nullptr) {
     fail(Failure::device,
          "the CUDA back end cannot be loaded: {}. Install the CUDA runtime, cuBLAS, cuDNN 9 and NCCL 2, or "
-         "add "
-         "their folders to LD_LIBRARY_PATH.",
+         "add their folders to LD_LIBRARY_PATH.",
          dlerror());
   }
   return module;
@@ -64,7 +63,12 @@ bool nvidia_card_present() {
   return false;
 }
 
+void number_cards_by_bus() {
+  if (setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", /*overwrite=*/0) != 0) throw std::bad_alloc();
+}
+
 const CudaBackend& load_cuda_backend() {
+  number_cards_by_bus();
   const auto entry =
       reinterpret_cast<decltype(&dpdemo_cuda_backend)>(dlsym(open_module(), "dpdemo_cuda_backend"));
   if (entry == nullptr) fail(Failure::device, "the CUDA module is not dpdemo's: {}", dlerror());

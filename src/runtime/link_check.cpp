@@ -115,20 +115,19 @@ void connect_and_check(Device& device, Link& host, const std::vector<Group>& gro
   LinkCheck on_device(device, start_up_bytes);
 
   // Sets are sorted. All ranks take the groups and the pairs in one order, so nobody waits in a circle.
-  std::set<Group> distinct(groups.begin(), groups.end());
-  distinct.insert(host.everyone());
-  if (host.rank() > 0) peers.insert(host.rank() - 1);
-  if (host.rank() + 1 < host.size()) peers.insert(host.rank() + 1);
-  const auto run = [&](LinkCheck& check) {
-    for (const Group& group : distinct) {
+  const auto run = [&](LinkCheck& check, const std::set<Group>& used) {
+    for (const Group& group : used) {
       if (std::ranges::count(group, host.rank()) > 0) check.collectives(group);
     }
     for (const int peer : peers) check.messages(peer);
   };
+  const std::set<Group> planned(groups.begin(), groups.end());
+  std::set<Group> with_everyone = planned;
+  with_everyone.insert(host.everyone());
 
-  run(on_host);  // first, since connecting relies on it
+  run(on_host, with_everyone);  // first, since connecting relies on it
   device.connect(host, groups);
-  run(on_device);
+  run(on_device, planned);  // no more than the plan uses, since each connection costs memory on a GPU
 }
 
 }  // namespace dpdemo

@@ -41,7 +41,7 @@ class LinkCheck {
 };
 
 // Connects the device, and checks its link and the host link: the collectives in every group that this rank
-// is in, and messages with its neighbours and with `peers`. All ranks call it together.
+// is in, and messages with `peers`. All ranks call it together.
 void connect_and_check(Device& device, Link& host, const std::vector<Group>& groups, std::set<int> peers);
 
 }  // namespace dpdemo

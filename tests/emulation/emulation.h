@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,10 @@ struct Settings {
   std::string fail;               // "cudaMalloc:2", "*:17" or "kernel:3"
   double patience_seconds = 120;  // a wait for a stream that sees no progress for this long is a deadlock
   int nccl_version = 0;           // as ncclGetVersion gives it; 0 is the header's
+  int nvlinks = 0;                // of each card that has any; 0 is the real card's
+  // If set, the process may open only this one of `gpus`, as under Slurm's --gpus-per-task=1.
+  std::optional<int> confined_to;
+  bool fastest_first = false;  // CUDA's own order of the cards, unless CUDA_DEVICE_ORDER is PCI_BUS_ID
 };
 
 // The defaults, changed by the DPDEMO_EMULATED_* variables.

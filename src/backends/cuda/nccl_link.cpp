@@ -3,13 +3,14 @@
 #include <nccl.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdlib>
-#include <set>
 #include <thread>
 
 #include "core/error.h"
 #include "core/pulse.h"
+#include "core/units.h"
 
 // Our communicators are non-blocking, as only then is it safe to abort one whose peer has died. Any call may
 // return ncclInProgress, and leave a thread of NCCL's to put the work on the stream.
@@ -20,13 +21,27 @@ constexpr std::string_view link_advice =
     "Try NCCL_P2P_DISABLE=1 or --link host; in a container, enlarge /dev/shm (--shm-size). NCCL_DEBUG=INFO "
     "tells more";
 
+constexpr std::string_view nccl_memory_advice =
+    "NCCL needs memory beside the plan's. Use a smaller --batch or --micro-batch, or --link host, which needs "
+    "none on the card";
+
+// The step's CUDA graphs are made after NCCL has taken its share. This much for them is an estimate.
+constexpr int64_t graph_bytes = 64 * MiB;
+
+// NCCL keeps only its latest warning. When cudaMalloc fails, that is not CUDA's "out of memory", but the
+// "Failed to CUDA malloc 10485760 bytes" that follows it.
+bool is_out_of_memory(std::string_view warning) {
+  return std::ranges::any_of(std::array{"out of memory", "Failed to CUDA malloc", "Failed to CUDA calloc"},
+                             [&](const char* words) { return warning.find(words) != warning.npos; });
+}
+
 void check_nccl(ncclResult_t result, std::string_view call) {
   if (result == ncclSuccess || result == ncclInProgress) return;
   const std::string_view reason = ncclGetLastError(nullptr);
-  const bool memory = reason.find("out of memory") != std::string_view::npos;
-  fail(memory ? Failure::memory : Failure::device, "{} failed: {}{}{}. {}.", call, ncclGetErrorString(result),
-       reason.empty() ? "" : ": ", reason,
-       memory ? "NCCL needs memory beside the plan's: use a smaller --batch or --micro-batch" : link_advice);
+  const bool memory = is_out_of_memory(reason);
+  fail(memory ? Failure::memory : Failure::device, "{}{} failed: {}{}{}. {}.",
+       memory ? "out of memory on the GPU: " : "", call, ncclGetErrorString(result), reason.empty() ? "" : ": ",
+       reason, memory ? nccl_memory_advice : link_advice);
 }
 
 // Whether the last call on a communicator has completed. Throws if anything on it has failed.
@@ -58,23 +73,32 @@ std::string nccl_version() {
 // ---- Connecting ----
 
 void NcclLink::connect(Link& host, const std::vector<Group>& groups) {
+  if (version_code() < NCCL_VERSION(2, 22, 0)) {
+    // An older one cannot abort several communicators together, so a failed run could hang for ever.
+    fail(Failure::device, "NCCL {} is too old: dpdemo needs 2.22 or newer. Install that, or use --link host.",
+         nccl_version());
+  }
   // By default NCCL connects an algorithm when a message size first calls for it, in the middle of a step.
-  setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
+  // A pipeline with no collectives keeps that default, and so never pays for a ring or a tree.
+  if (!groups.empty()) setenv("NCCL_RUNTIME_CONNECT", "0", /*overwrite=*/0);
   // In a capture it would also try to register our buffers with the peers. That fails with warnings for
   // memory from cudaMalloc on NVSwitch machines, and has hung graphs across a network.
   setenv("NCCL_GRAPH_REGISTER", "0", /*overwrite=*/0);
   streams_.activate();
   scratch_ = allocate_on_card(size_ * int64_t{sizeof(float)});
+  free_before_ = card_memory().free_bytes;
 
-  std::set<Group> distinct(groups.begin(), groups.end());  // sorted, so in one order on all ranks
-  distinct.insert(everyone());                             // sends and receives use this one
-  std::vector<Group> ours;
-  for (const Group& group : distinct) {
-    if (group.size() > 1 && is_member(group, rank_)) ours.push_back(group);
+  std::set<Group> ours;  // sorted, so in one order on all ranks
+  for (const Group& group : groups) {
+    if (group.size() > 1 && is_member(group, rank_)) ours.insert(group);
   }
   own_pulse->must_abort = true;
-  for (const Group& group : ours) join(host, group);
-  rehearse(ours);
+  join(host, everyone());  // sends and receives use this one
+  for (const Group& group : ours) {
+    if (!communicators_.contains(group)) join(host, group);
+  }
+  for (const Group& group : ours) rehearse(group);
+  require_room();
 }
 
 void NcclLink::join(Link& host, const Group& group) {
@@ -93,44 +117,42 @@ void NcclLink::join(Link& host, const Group& group) {
   settle(communicator, "ncclCommInitRankConfig");
 }
 
-// A first use makes connections, which takes memory and needs the peer. That belongs here, not in a capture.
-// It is also where broken peer access shows, as a hang or as a wrong sum.
-void NcclLink::rehearse(const std::vector<Group>& groups) {
+// A first use loads NCCL's kernels, which takes memory and needs the peers. That belongs here, not in a
+// capture. The numbers do not matter, as runtime/link_check.h sends known ones next.
+void NcclLink::rehearse(const Group& group) {
   auto* values = static_cast<float*>(scratch_.get());
-  auto* bytes = static_cast<std::byte*>(scratch_.get());
+  check(cudaMemsetAsync(values, 0, size_ * sizeof(float), streams_[Stream::link]), "cudaMemsetAsync");
+  reduce_scatter(values, 1, group);
+  all_gather(static_cast<std::byte*>(scratch_.get()), sizeof(float), group);
+  all_reduce(values, std::ssize(group), group);
+  wait_for_first_use();
+}
+
+// Sends and receives have channels of their own, which cost up to 384 MiB for each peer. NCCL opens them at
+// the first message, so only the ranks that the plan joins ever meet.
+void NcclLink::meet(int peer, bool sending) {
+  if (streams_.capturing() || !met_.emplace(peer, sending).second) return;
+  wait_for_first_use();
+  require_room();
+}
+
+// Broken peer access shows as a first message that never arrives.
+void NcclLink::wait_for_first_use() {
   cudaStream_t stream = streams_[Stream::link];
-  const auto wait = [&] {
-    streams_.wait_until([&] { return is_done(cudaStreamQuery(stream), "cudaStreamQuery"); },
-                        std::min(streams_.timeout_seconds(), 60.0),
-                        fmt::format("NCCL's first message. Peer access may be broken. {}", link_advice));
-  };
+  streams_.wait_until([&] { return is_done(cudaStreamQuery(stream), "cudaStreamQuery"); },
+                      std::min(streams_.timeout_seconds(), 60.0),
+                      fmt::format("NCCL's first message. Peer access may be broken. {}", link_advice));
+}
 
-  for (const Group& group : groups) {
-    std::vector<float> ones(group.size(), 1);
-    check(cudaMemcpyAsync(values, ones.data(), ones.size() * sizeof(float), cudaMemcpyHostToDevice, stream),
-          "cudaMemcpyAsync");
-    reduce_scatter(values, 1, group);
-    all_gather(bytes, sizeof(float), group);
-    all_reduce(values, std::ssize(group), group);
-    wait();
-    float sum = 0;
-    check(cudaMemcpyAsync(&sum, values, sizeof(sum), cudaMemcpyDeviceToHost, stream), "cudaMemcpyAsync");
-    wait();
-    if (sum != static_cast<float>(group.size() * group.size())) {
-      fail(Failure::device, "NCCL gave a wrong sum in a test. Peer access may be broken. {}.", link_advice);
-    }
-  }
-
-  // Each connection costs memory, so only likely partners meet now: a pipeline's neighbours, and groups of
-  // two. Everyone goes through the pairs in the same order, so nobody waits in a circle.
-  for (int peer = 0; peer < size_; ++peer) {
-    const Group pair{std::min(peer, rank_), std::max(peer, rank_)};
-    if (std::abs(peer - rank_) != 1 && !communicators_.contains(pair)) continue;
-    if (rank_ < peer) send(bytes, 1, peer);
-    receive(bytes, 1, peer);
-    if (rank_ > peer) send(bytes, 1, peer);
-  }
-  wait();
+// The plan was sized with an estimate of NCCL's buffers (estimate/card_memory.h). This is the measurement.
+void NcclLink::require_room() const {
+  const int64_t left = card_memory().free_bytes;
+  if (left >= graph_bytes) return;
+  fail(Failure::memory,
+       "out of memory on the GPU: NCCL has taken {} (measured), which leaves {} of the {} that the step still "
+       "needs. {}.",
+       format_bytes(std::max<int64_t>(free_before_ - left, 0)), format_bytes(left), format_bytes(graph_bytes),
+       nccl_memory_advice);
 }
 
 // ---- Collectives ----
@@ -179,12 +201,14 @@ void NcclLink::send(const std::byte* data, int64_t bytes, int peer) {
   enqueue(everyone(), "ncclSend", [&](ncclComm_t communicator, cudaStream_t stream) {
     return ncclSend(data, bytes, ncclUint8, peer, communicator, stream);
   });
+  meet(peer, /*sending=*/true);
 }
 
 void NcclLink::receive(std::byte* data, int64_t bytes, int peer) {
   enqueue(everyone(), "ncclRecv", [&](ncclComm_t communicator, cudaStream_t stream) {
     return ncclRecv(data, bytes, ncclUint8, peer, communicator, stream);
   });
+  meet(peer, /*sending=*/false);
 }
 
 // ---- Ending ----

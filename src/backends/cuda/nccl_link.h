@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "backends/cuda/memory.h"
 #include "backends/cuda/streams.h"
@@ -34,7 +35,10 @@ class NcclLink final : public StreamLink {
 
  private:
   void join(Link& host, const Group& group);
-  void rehearse(const std::vector<Group>& groups);
+  void rehearse(const Group& group);
+  void meet(int peer, bool sending);
+  void wait_for_first_use();
+  void require_room() const;
   // Makes call(communicator, stream), and returns when NCCL has put the work on the stream.
   template <class Call>
   void enqueue(const Group& group, std::string_view name, Call call);
@@ -44,7 +48,9 @@ class NcclLink final : public StreamLink {
   int rank_;
   int size_;
   DeviceMemory scratch_;  // f32[size], for the rehearsal
+  int64_t free_before_ = 0;  // of the card's memory, when NCCL had none of it
   std::map<Group, ncclComm*> communicators_;
+  std::set<std::pair<int, bool>> met_;
 };
 
 // As in "2.28.9". It does not start NCCL.

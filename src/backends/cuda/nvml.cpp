@@ -14,7 +14,7 @@ namespace {
 // The few parts of NVIDIA's nvml.h that we use; many toolkits lack that header. A function's version suffix
 // fixes the layout of its structures.
 constexpr int success = 0;
-constexpr unsigned most_nvlinks = 18;
+constexpr unsigned most_nvlinks = 36;
 constexpr int link_is_active = 1;
 constexpr int remote_is_switch = 2;
 constexpr uint64_t unknown_memory = UINT64_MAX;
@@ -80,6 +80,7 @@ Nvml::Links Nvml::links_of(const std::string& card, const std::string& peer) con
   for (unsigned link = 0; device != nullptr && link < most_nvlinks; ++link) {
     int state = 0;
     if (!call("nvmlDeviceGetNvLinkState", device, link, &state) || state != link_is_active) continue;
+    ++links.active;
     int kind = 0;
     PciInfo remote{};
     if (call("nvmlDeviceGetNvLinkRemoteDeviceType", device, link, &kind) && kind == remote_is_switch) {
@@ -90,6 +91,8 @@ Nvml::Links Nvml::links_of(const std::string& card, const std::string& peer) con
   }
   return links;
 }
+
+int Nvml::nvlinks(const std::string& card) const { return links_of(card, "").active; }
 
 int Nvml::nvlinks_between(const std::string& first, const std::string& second) const {
   const Links from_first = links_of(first, second);

@@ -19,6 +19,10 @@ class Nvml {
   bool available() const { return started_; }
   std::string driver_version() const;  // empty if unknown
 
+  // A scheduler's control group hides the cards of other tasks from NVML too. CUDA_VISIBLE_DEVICES does not.
+  bool sees(const std::string& card) const { return find(card) != nullptr; }
+
+  int nvlinks(const std::string& card) const;  // those that lead anywhere
   // The NVLinks that join two cards, directly or through switches.
   int nvlinks_between(const std::string& first, const std::string& second) const;
 
@@ -45,6 +49,7 @@ class Nvml {
   void* find(const std::string& card) const;
 
   struct Links {
+    int active = 0;
     int to_peer = 0;
     int to_switches = 0;
   };

@@ -13,6 +13,7 @@ struct Wiring {
   int on_two_machines = 0;
   int with_nvlink = 0;
   int with_peer_access = 0;  // NVLink or not
+  int hidden = 0;  // on one machine, but kept from each other's cards, as by Slurm's --gpus-per-task
 };
 
 // All ranks call this together.

@@ -1,5 +1,7 @@
 #include "backends/cuda/staged_link.h"
 
+#include <future>
+
 #include "core/pulse.h"
 
 namespace dpdemo::cuda {
@@ -32,13 +34,14 @@ void StagedLink::on_host(Task work) {
   check(cudaLaunchHostFunc(stream, run, &step), "cudaLaunchHostFunc");
 }
 
-// Runs on CUDA's thread, so it may neither call CUDA nor throw. The next wait reports an error.
+// Runs on CUDA's thread, so it may neither call CUDA nor throw. The host link may be MPI, and a CUDA-aware
+// MPI asks CUDA about every buffer, so the work goes to another thread. The next wait reports an error.
 void StagedLink::run(void* host_step) {
   HostStep& step = *static_cast<HostStep*>(host_step);
   StagedLink& link = step.link;
   try {
     const Working working;
-    if (!link.failed_ && !link.aborted_) step.work();
+    if (!link.failed_ && !link.aborted_) std::async(std::launch::async, std::cref(step.work)).get();
   } catch (...) {
     link.failure_ = std::current_exception();
     link.failed_ = true;

@@ -12,7 +12,7 @@ namespace dpdemo::cuda {
 // The `host` route. A message is copied to a pinned buffer, handed to the host link, and copied back, a chunk
 // at a time. All three are steps of the link stream, so one buffer is enough and a graph can capture them.
 //
-// The host link runs on a thread of CUDA's. Nobody else may use it until the link stream is empty.
+// The host link then runs on another thread. Nobody else may use it until the link stream is empty.
 class StagedLink final : public StreamLink {
  public:
   static constexpr int64_t chunk_bytes = 4 * MiB;

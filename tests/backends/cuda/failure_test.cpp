@@ -63,6 +63,7 @@ class CudaFailures : public EmulatedTest {
     for (int number = 1; !HasFailure(); ++number) {
       const std::string which = fmt::format("{}:{}", call, number);
       SCOPED_TRACE(which);
+      restart_time_limit();
       std::filesystem::remove_all(cache / "dpdemo");
       emulation::reset({.fail = which, .patience_seconds = 20});
       const bool failed = fails_cleanly(run);
@@ -107,7 +108,7 @@ class CudaFailures : public EmulatedTest {
   static void use_the_link(Link& host, Route route) {
     const auto device = open_device({.index = host.rank(), .route = route});
     const Array data = floats_on(*device, {1, 1});
-    device->connect(host, {});
+    device->connect(host, {{0, 1}});
     Link& link = device->link();
     device->capture([&] {
       link.all_reduce(data.as<float>(), 2, {0, 1});
@@ -157,8 +158,10 @@ TEST_F(CudaFailures, OnTheNcclRoute) {
                                 "ncclCommFinalize",
                                 "ncclCommDestroy",
                                 "cudaMalloc",
-                                "cudaMemcpyAsync",
-                                "cudaStreamQuery",
+                                "cudaMemGetInfo",
+"cudaMemsetAsync",
+"cudaMemcpyAsync",
+"cudaStreamQuery",
                                 "cudaDeviceGetPCIBusId",
                                 "cudaDeviceCanAccessPeer",
                                 "cudaEventRecord",

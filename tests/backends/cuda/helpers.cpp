@@ -1,17 +1,26 @@
 #include "tests/backends/cuda/helpers.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 
 #include "links/launch.h"
 
 namespace dpdemo::cuda {
 
+// A hang must fail soon. Ranks are ended by their watch, and anything else by the alarm, which kills the
+// program. The sweeps over every call start it anew for each run.
+constexpr double stall_seconds = 20;
+
+void restart_time_limit() { alarm(60); }
+
 void EmulatedTest::SetUp() {
+  restart_time_limit();
   std::string folder = testing::TempDir() + "dpdemo-cache-XXXXXX";
   ASSERT_NE(mkdtemp(folder.data()), nullptr);
   cache = folder;
   setenv("XDG_CACHE_HOME", folder.c_str(), 1);
-  for (const char* name : {"NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_NVLS_ENABLE", "NCCL_HOSTID"})
+  for (const char* name : {"NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_NVLS_ENABLE", "NCCL_HOSTID", "NCCL_RUNTIME_CONNECT"})
     unsetenv(name);
   emulation::reset({});
 }
@@ -19,6 +28,7 @@ void EmulatedTest::SetUp() {
 void EmulatedTest::TearDown() {
   expect_clean_machine();
   std::filesystem::remove_all(cache);
+  alarm(0);
 }
 
 void expect_clean_machine() {
@@ -27,7 +37,8 @@ void expect_clean_machine() {
 }
 
 void on_ranks(int count, const emulation::Settings& settings, const std::function<void(Link& host)>& body) {
-  const std::vector<std::string> verdicts = launch_ranks({count}, [&](const Rank& /*rank*/, Link& host) {
+  restart_time_limit();
+  const std::vector<std::string> verdicts = launch_ranks({count, stall_seconds}, [&](const Rank& /*rank*/, Link& host) {
     emulation::reset(settings);
     body(host);
     expect_clean_machine();

@@ -20,6 +20,7 @@ class EmulatedTest : public testing::Test {
   std::filesystem::path cache;  // XDG_CACHE_HOME
 };
 
+void restart_time_limit();
 void expect_clean_machine();
 
 // Runs `body` in a process for each rank, on a machine with these settings. Their failures fail the test.

@@ -1,5 +1,7 @@
 // The two routes, between processes that each have an emulated card: the suite that every link passes, and
 // what only streams and graphs can get wrong.
+#include <cuda_runtime_api.h>
+
 #include <chrono>
 
 #include "tests/backends/cuda/helpers.h"
@@ -110,6 +112,27 @@ TEST_P(CudaLinks, AStepTakesItsTurnOnTheLinkStream) {
   }
 }
 
+// Evaluation and checkpoints use the link between launches of a graph, once all its work is done. What the
+// graph points to must outlast those calls.
+TEST_P(CudaLinks, AGraphOutlivesTheCallsBetweenItsLaunches) {
+  on_ranks(2, {}, [&](Link& host) {
+    const auto device = open(host);
+    const Array values = floats_on(*device, {1, 2, 3});
+    const Array other = floats_on(*device, {0});
+    device->connect(host, {host.everyone()});
+    Link& link = device->link();
+    const Task step = device->capture([&] { link.all_reduce(values.as<float>(), 3, host.everyone()); });
+    for (int launch = 0; launch < 3; ++launch) {
+      step();
+      for (int call = 0; call < 20; ++call) {
+        device->finish();
+        link.all_reduce(other.as<float>(), 1, host.everyone());
+      }
+    }
+    EXPECT_THAT(read_floats(*device, values), ElementsAre(8, 16, 24));
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(Routes, CudaLinks,
                          testing::Values(Way{Route::automatic, true}, Way{Route::automatic, false},
                                          Way{Route::host, true}, Way{Route::host, false}),
@@ -157,32 +180,51 @@ TEST_F(CudaLinkFailures, AnErrorElsewhereDoesNotWaitForThePeers) {
   });
 }
 
-// Rank 0 of two, whose peer agrees to everything but takes no message.
-class BrokenHostLink final : public Link {
+// Rank 0 of two, whose peer agrees to everything. A send runs `on_send`.
+class LoneHostLink final : public Link {
  public:
+  explicit LoneHostLink(Task on_send) : on_send_(std::move(on_send)) {}
+
   int rank() const override { return 0; }
   int size() const override { return 2; }
   void all_reduce(float* /*data*/, int64_t /*count*/, const Group& /*group*/) override {}
   void reduce_scatter(float* /*data*/, int64_t /*count*/, const Group& /*group*/) override {}
   void all_gather(std::byte* /*data*/, int64_t /*bytes*/, const Group& /*group*/) override {}
   void receive(std::byte* /*data*/, int64_t /*bytes*/, int /*peer*/) override {}
-  void send(const std::byte* /*data*/, int64_t /*bytes*/, int /*peer*/) override {
-    ++sends;
-    fail(Failure::device, "the peer has gone");
-  }
+  void send(const std::byte* /*data*/, int64_t /*bytes*/, int /*peer*/) override { on_send_(); }
 
-  int sends = 0;
+ private:
+  Task on_send_;
 };
 
 TEST_F(CudaLinkFailures, TheHostLinksErrorComesBackAtTheNextWait) {
-  BrokenHostLink host;
+  int sends = 0;
+  LoneHostLink host([&] {
+    ++sends;
+    fail(Failure::device, "the peer has gone");
+  });
   const auto device = open_device({.route = Route::host});
   const Array data = floats_on(*device, {1});
   device->connect(host, {});
   device->link().send(data.data, 4, 1);
   device->link().send(data.data, 4, 1);
   EXPECT_THAT([&] { device->finish(); }, fails_with(Failure::device, "the peer has gone"));
-  EXPECT_EQ(host.sends, 1);
+  EXPECT_EQ(sends, 1);
+}
+
+// A CUDA-aware MPI calls CUDA for every message, which a host function may not do.
+TEST_F(CudaLinkFailures, TheHostLinkMayCallCuda) {
+  cudaError_t status = cudaErrorUnknown;
+  LoneHostLink host([&] {
+    int card = 0;
+    status = cudaGetDevice(&card);
+  });
+  const auto device = open_device({.route = Route::host});
+  const Array data = floats_on(*device, {1});
+  device->connect(host, {});
+  device->link().send(data.data, 4, 1);
+  device->finish();
+  EXPECT_EQ(status, cudaSuccess);
 }
 
 }  // namespace

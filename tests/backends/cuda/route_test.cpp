@@ -80,6 +80,27 @@ TEST_F(CudaRoutes, RanksThatPoseAsTwoMachinesUseNcclOnOneCard) {
   });
 }
 
+TEST_F(CudaRoutes, RanksThatMayOpenOnlyTheirOwnCardsGoThroughHostMemory) {
+  on_ranks(2, {}, [](Link& host) {
+    emulation::reset({.confined_to = host.rank()});
+    EXPECT_THAT([&] { open_device({.route = Route::nvlink})->connect(host, {}); },
+                fails_with(Failure::device, "--gpu-bind=none"));
+    expect_route(host, {},
+                 "NCCL over PCIe, through host memory (each process may open only its own card; with srun, "
+                 "--gpu-bind=none lifts that)");
+  });
+}
+
+TEST_F(CudaRoutes, AnNcclThatIsTooOldIsRefusedAndTheHostLinkStillWorks) {
+  on_ranks(2, {.nccl_version = 22105}, [](Link& host) {
+    EXPECT_THAT([&] { open_device({.index = host.rank()})->connect(host, {}); },
+                fails_with(Failure::device, "NCCL 2.21.5 is too old"));
+    expect_route(host, {.index = host.rank(), .route = Route::host}, "host link, through pinned memory");
+  });
+  on_ranks(2, {.nccl_version = 22203},
+           [](Link& host) { expect_route(host, {.index = host.rank()}, "NCCL over NVLink"); });
+}
+
 TEST_F(CudaRoutes, MixedWiringIsDescribed) {
   EXPECT_EQ(choose_route(Route::nvlink, {.pairs = 6, .with_nvlink = 2, .with_peer_access = 6}).description,
             "NCCL over NVLink and PCIe");

@@ -39,6 +39,11 @@ TEST_F(CudaSurveys, TellBridgesSwitchesAndPcieApart) {
   EXPECT_THAT(pair_of("rtx3090", emulation::Wiring::none), FieldsAre(0, 1, false, false, "PCIe 4.0 x16"));
 }
 
+TEST_F(CudaSurveys, CountAllOf36Nvlinks) {
+  emulation::reset({.gpus = {"h100", "h100"}, .nvlinks = 36});
+  EXPECT_EQ(survey({}).pairs.at(0).description, "NVLink, 36 links");
+}
+
 TEST_F(CudaSurveys, WorkWithoutNvml) {
   emulation::fail_call("nvmlInit_v2");
   const CudaSurvey found = survey({});

@@ -8,7 +8,9 @@
 namespace dpdemo::emulation {
 namespace {
 
-constexpr std::array<CardModel, 3> models = {{
+// The slowest comes first.
+constexpr std::array<CardModel, 4> models = {{
+    {.key = "gtx1660", .json = gtx1660_json, .pcie_generation = 3, .nvlinks = 0},
     {.key = "t4", .json = t4_json, .pcie_generation = 3, .nvlinks = 0},
     {.key = "rtx3090", .json = rtx3090_json, .pcie_generation = 4, .nvlinks = 4},
     {.key = "h100", .json = h100_json, .pcie_generation = 5, .nvlinks = 18},
@@ -37,7 +39,7 @@ const CardModel& card_model(const std::string& key) {
   for (const CardModel& model : models) {
     if (model.key == key) return model;
   }
-  fatal("there is no emulated GPU '{}': choose from t4, rtx3090 and h100", key);
+  fatal("there is no emulated GPU '{}': choose from gtx1660, t4, rtx3090 and h100", key);
 }
 
 }  // namespace dpdemo::emulation

@@ -21,6 +21,4 @@ struct CardModel {
 
 const CardModel& card_model(const std::string& key);
 
-inline int pci_bus(int device) { return 0x0a + 0x10 * device; }
-
 }  // namespace dpdemo::emulation

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <thread>
 
@@ -76,10 +77,15 @@ bool Saboteur::strikes(std::string_view name) {
 
 Machine::Machine(const Settings& chosen)
     : settings(chosen), scheduler(memory, chosen.seed), saboteur(chosen.fail) {
-  for (const std::string& key : settings.gpus) {
-    const CardModel& model = card_model(key);
-    gpus.push_back({&model, settings.memory > 0 ? settings.memory : model.large_figure("totalGlobalMem")});
+  for (int slot = 0; slot < std::ssize(settings.gpus); ++slot) {
+    if (settings.confined_to.value_or(slot) != slot) continue;
+    const CardModel& model = card_model(settings.gpus[slot]);
+    gpus.push_back({.model = &model,
+                    .capacity = settings.memory > 0 ? settings.memory : model.large_figure("totalGlobalMem"),
+                    .bus = 0x0a + 0x10 * slot,
+                    .nvlinks = model.nvlinks > 0 && settings.nvlinks > 0 ? settings.nvlinks : model.nvlinks});
   }
+  if (settings.fastest_first) std::ranges::stable_sort(gpus, std::greater(), &Gpu::model);
 }
 
 std::mutex& machine_mutex() { return process()->mutex; }
@@ -114,6 +120,10 @@ Gpu& gpu(int device) {
   require(device >= 0 && device < std::ssize(machine().gpus), cudaErrorInvalidDevice, "there is no device {}",
           device);
   return machine().gpus[device];
+}
+
+int64_t free_bytes(int device) {
+  return gpu(device).capacity - gpu(device).nccl_bytes - machine().memory.used(device);
 }
 
 int current_device() {

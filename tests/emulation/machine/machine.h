@@ -18,6 +18,9 @@ struct Stream;
 struct Gpu {
   const CardModel* model = nullptr;
   int64_t capacity = 0;
+  int bus = 0;
+  unsigned nvlinks = 0;
+  int64_t nccl_bytes = 0;  // counted against the capacity, but never allocated
   bool has_context = false;
   std::shared_ptr<Stream> legacy_stream;
   std::set<const void*> loaded_kernels;
@@ -54,6 +57,7 @@ struct Machine {
   int lanes = 0;
   int refusals = 0;
   int nvml_users = 0;
+  std::string nccl_warning;  // the latest
 };
 
 struct ThreadState {
@@ -70,6 +74,7 @@ ThreadState& this_thread();
 // Refuses as the runtime does where it cannot start.
 void require_driver();
 Gpu& gpu(int device);
+int64_t free_bytes(int device);
 // The calling thread's device, which gets a context.
 int current_device();
 

@@ -55,6 +55,9 @@ Settings settings_from_environment() {
   settings.link = choice<Wiring>("DPDEMO_EMULATED_LINK", {"nvlink", "pcie", "none"});
   settings.throttle = choice<Throttle>("DPDEMO_EMULATED_THROTTLE", {"none", "heat", "power"});
   settings.fail = variable("DPDEMO_EMULATED_FAIL");
+  if (!variable("DPDEMO_EMULATED_CONFINED_TO").empty())
+    settings.confined_to = static_cast<int>(number("DPDEMO_EMULATED_CONFINED_TO"));
+  settings.fastest_first = variable("CUDA_DEVICE_ORDER") != "PCI_BUS_ID";
   return settings;
 }
 

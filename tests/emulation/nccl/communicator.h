@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string_view>
 
 #include "tests/emulation/nccl/meeting.h"
@@ -24,7 +25,13 @@ struct Communicator {
   // The rest of a call that returned ncclInProgress. It returns whether it is done, or throws a Refusal.
   std::function<bool()> unfinished;
   ncclResult_t error = ncclSuccess;
+  std::set<int> connected;  // the peers of its sends and receives, and `collectives`
+  int64_t buffer_bytes = 0;
 };
+
+// Opens the channels to a peer, or the rings and trees, unless they are open. That takes the card's memory.
+constexpr int collectives = -1;
+void connect(Communicator& communicator, int peer);
 
 // For a new call, which needs the last one to have finished.
 std::shared_ptr<Communicator> idle_communicator(ncclComm_t handle);

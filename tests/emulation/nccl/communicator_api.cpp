@@ -8,6 +8,48 @@
 #include "tests/emulation/runtime/stream.h"
 
 namespace dpdemo::emulation {
+namespace {
+
+std::string_view setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// A failure that the machine causes, where the caller has broken no rule.
+[[noreturn]] void warn_and_fail(const char* warning) {
+  machine().nccl_warning = warning;
+  throw Refusal{ncclUnhandledCudaError, false, ""};
+}
+
+// NCCL takes peer access to a card that it cannot see for granted, and finds out when it maps its memory.
+void map_peers(const Communicator& communicator) {
+  if (setting("NCCL_P2P_DISABLE") == "1" || machine().settings.link == Wiring::none) return;
+  Meeting& meeting = *communicator.meeting;
+  for (int rank = 0; rank < communicator.ranks; ++rank) {
+    const Member& peer = meeting.member(rank);
+    if (peer.host == meeting.member(communicator.rank).host &&
+        std::ranges::count(machine().gpus, peer.bus, &Gpu::bus) == 0)
+      warn_and_fail("Cuda failure 101 'invalid device ordinal'");
+  }
+}
+
+}  // namespace
+
+// The sizes are those of NCCL 2.28 on H100s: 12 MiB for each connection of a channel, 24 channels for the
+// ring and the tree, and 32 for a peer. Without NVLink it opens two.
+void connect(Communicator& communicator, int peer) {
+  if (!communicator.connected.insert(peer).second) return;
+  map_peers(communicator);
+  Gpu& card = gpu(communicator.device);
+  const int64_t channels = machine().settings.link == Wiring::nvlink ? std::max(2U, 2 * card.nvlinks) : 2;
+  const int64_t connections = peer == collectives
+                                  ? std::min<int64_t>(channels, 24) * std::min(communicator.ranks, 3)
+                                  : std::min<int64_t>(channels, 32);
+  const int64_t bytes = connections * (12 << 20);
+  if (bytes > free_bytes(communicator.device)) warn_and_fail("Failed to CUDA malloc 10485760 bytes");
+  communicator.buffer_bytes += bytes;
+  card.nccl_bytes += bytes;
+}
 
 std::shared_ptr<Communicator> idle_communicator(ncclComm_t handle) {
   auto communicator = machine().handles.get<Communicator>(handle);
@@ -43,15 +85,14 @@ void arrive(Communicator& communicator, const Invitation& invitation) {
   communicator.meeting = std::make_unique<Meeting>(invitation);
   Member& member = communicator.meeting->member(communicator.rank);
   require(member.claimed++ == 0, ncclInvalidUsage, "rank {} has joined twice", communicator.rank);
-  const char* host = std::getenv("NCCL_HOSTID");
-  member.host = std::hash<std::string_view>()(host != nullptr ? host : "");
+  member.host = std::hash<std::string_view>()(setting("NCCL_HOSTID"));
   member.process = getpid();
-  member.device = communicator.device;
+  member.bus = gpu(communicator.device).bus;
   member.ranks = communicator.ranks;
   member.arrived = true;
 }
 
-bool all_have_arrived(const Communicator& communicator, const Invitation& invitation) {
+bool all_have_arrived(Communicator& communicator, const Invitation& invitation) {
   Meeting& meeting = *communicator.meeting;
   for (int rank = 0; rank < communicator.ranks; ++rank) {
     if (!meeting.member(rank).arrived) return false;
@@ -63,11 +104,12 @@ bool all_have_arrived(const Communicator& communicator, const Invitation& invita
     for (int earlier = 0; earlier < rank; ++earlier) {
       const Member& a = meeting.member(earlier);
       const Member& b = meeting.member(rank);
-      require(a.host != b.host || a.device != b.device, ncclInvalidUsage,
-              "duplicate GPU: ranks {} and {} are both on device {}", earlier, rank, a.device);
+      require(a.host != b.host || a.bus != b.bus, ncclInvalidUsage,
+              "duplicate GPU: ranks {} and {} are both on bus {}", earlier, rank, a.bus);
       insist(a.process != b.process, "several NCCL ranks in one process are not emulated");
     }
   }
+  if (setting("NCCL_RUNTIME_CONNECT") == "0") connect(communicator, collectives);
   return true;
 }
 
@@ -165,6 +207,7 @@ bool is_quiet(const Communicator& communicator) {
 
 void release(ncclComm_t handle, const std::shared_ptr<Communicator>& communicator) {
   block_until([&] { return is_quiet(*communicator); }, "a communicator's work to end");
+  gpu(communicator->device).nccl_bytes -= communicator->buffer_bytes;
   machine().handles.destroy<Communicator>(handle);
 }
 
@@ -212,8 +255,10 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
     try {
       if (communicator->unfinished && communicator->unfinished()) communicator->unfinished = nullptr;
     } catch (const Refusal& refusal) {
-      report("NCCL: " + refusal.why);
-      ++machine().refusals;
+      if (!refusal.why.empty()) {
+        report("NCCL: " + refusal.why);
+        ++machine().refusals;
+      }
       communicator->unfinished = nullptr;
       communicator->error =
           refusal.from_runtime ? ncclUnhandledCudaError : static_cast<ncclResult_t>(refusal.status);
@@ -268,5 +313,8 @@ const char* ncclGetErrorString(ncclResult_t status) {
   }
 }
 
-// The reason has already been printed.
-const char* ncclGetLastError(ncclComm_t /*communicator*/) { return ""; }
+// The reason for a refusal has already been printed.
+const char* ncclGetLastError(ncclComm_t /*communicator*/) {
+  const std::lock_guard lock(machine_mutex());
+  return machine().nccl_warning.c_str();
+}

@@ -33,7 +33,7 @@ struct Member {
   std::atomic<int32_t> claimed;
   std::atomic<bool> arrived;
   int32_t process;
-  int32_t device;
+  int32_t bus;
   int32_t ranks;
   uint64_t host;
 };

@@ -57,6 +57,7 @@ ncclResult_t issue(const char* name, ncclComm_t handle, cudaStream_t stream_hand
     require(envelope.reduction >= 0 && envelope.reduction < ncclNumOps, ncclInvalidArgument,
             "unknown reduction");
     operation.check_buffers();
+    connect(*operation.communicator, envelope.verb == Verb::send_receive ? operation.peer : collectives);
     if (open_group.depth == 0) return launch({.operations = {operation}, .stream = stream});
     insist(!open_group.stream || open_group.stream == stream,
            "an NCCL group on several streams is not emulated");

@@ -37,7 +37,7 @@ namespace {
 constexpr int p2p_nvlink = 2, p2p_kinds = 5;
 constexpr int p2p_ok = 0, p2p_not_supported = 5;
 constexpr int remote_gpu = 0, remote_switch = 2;
-constexpr unsigned most_nvlinks = 18;
+constexpr unsigned most_nvlinks = 36;
 constexpr unsigned long long idle = 0x1, software_power_cap = 0x4, software_thermal_slowdown = 0x20;
 
 template <class Body>
@@ -57,15 +57,17 @@ int number_of(Device device) {
 
 const CardModel& model_of(Device device) { return *gpu(number_of(device)).model; }
 
+unsigned nvlinks_of(Device device) { return gpu(number_of(device)).nvlinks; }
+
 bool has_nvlink(Device device) {
-  return model_of(device).nvlinks > 0 && machine().settings.link == Wiring::nvlink &&
+  return nvlinks_of(device) > 0 && machine().settings.link == Wiring::nvlink &&
          machine().gpus.size() > 1;
 }
 
 // A bridge has at most four links. Cards with more are wired to switches.
-bool leads_to_switch(Device device) { return model_of(device).nvlinks > 4; }
+bool leads_to_switch(Device device) { return nvlinks_of(device) > 4; }
 
-bool is_active(Device device, unsigned link) { return has_nvlink(device) && link < model_of(device).nvlinks; }
+bool is_active(Device device, unsigned link) { return has_nvlink(device) && link < nvlinks_of(device); }
 
 Status pcie_lanes(const char* name, Device device, unsigned* lanes) {
   return nvml_call(name, [&] {
@@ -128,7 +130,7 @@ Status nvmlDeviceGetHandleByPciBusId_v2(const char* id, Device* device) {
     require(colon != std::string_view::npos, invalid_argument,
             "the bus id is not domain:bus:device.function");
     for (int number = 0; number < std::ssize(machine().gpus); ++number) {
-      if (pci_bus(number) != std::strtol(id + colon + 1, nullptr, 16)) continue;
+      if (gpu(number).bus != std::strtol(id + colon + 1, nullptr, 16)) continue;
       result(device) = reinterpret_cast<Device>(intptr_t{number} + 1);
       return success;
     }
@@ -163,7 +165,7 @@ Status nvmlDeviceGetCurrPcieLinkWidth(Device device, unsigned* lanes) {
 Status nvmlDeviceGetNvLinkState(Device device, unsigned link, int* active) {
   return nvml_call(__func__, [&] {
     if (link >= most_nvlinks) return invalid_argument;
-    if (link >= model_of(device).nvlinks) return not_supported;
+    if (link >= nvlinks_of(device)) return not_supported;
     result(active) = has_nvlink(device) ? 1 : 0;
     return success;
   });
@@ -183,7 +185,7 @@ Status nvmlDeviceGetNvLinkRemotePciInfo_v2(Device device, unsigned link, PciInfo
     if (!is_active(device, link)) return not_supported;
     const auto cards = static_cast<int>(machine().gpus.size());
     const int peer = (number_of(device) + 1 + static_cast<int>(link) % (cards - 1)) % cards;
-    result(remote) = {.bus = leads_to_switch(device) ? 0xffU : static_cast<unsigned>(pci_bus(peer))};
+    result(remote) = {.bus = leads_to_switch(device) ? 0xffU : static_cast<unsigned>(gpu(peer).bus)};
     fmt::format_to(remote->legacy_bus_id, "0000:{:02X}:00.0", remote->bus);
     fmt::format_to(remote->bus_id, "00000000:{:02X}:00.0", remote->bus);
     return success;

@@ -22,7 +22,7 @@ cudaDeviceProp properties(int device) {
   card.sharedMemPerBlock = model.figure("maxSharedMemoryPerBlock");
   card.sharedMemPerBlockOptin = model.figure("maxSharedMemoryPerBlockOptin");
   card.l2CacheSize = model.figure("l2CacheSize");
-  card.pciBusID = pci_bus(device);
+  card.pciBusID = gpu(device).bus;
   card.unifiedAddressing = 1;
   card.uuid.bytes[0] = static_cast<char>(device + 1);
   return card;

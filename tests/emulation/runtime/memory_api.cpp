@@ -11,8 +11,6 @@ namespace {
 
 enum class Place { pageable, pinned, device };
 
-int64_t free_bytes(int device) { return gpu(device).capacity - machine().memory.used(device); }
-
 cudaError_t allocate(void** data, size_t bytes, int device) {
   result(data) = nullptr;
   forbid_during_capture();

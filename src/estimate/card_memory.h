@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+
+// What NCCL takes of a card, beside the plan and the fixed allowance for the driver and the libraries' code.
+namespace dpdemo {
+
+// A card's NVLinks, as far as the run uses them.
+struct Nvlinks {
+  int count = 0;
+  int compute_capability = 0;  // of the card: 90 for 9.0
+};
+
+// For the fullest rank of a layout. It is estimated from the buffer sizes in NCCL's source, and rounded up.
+int64_t nccl_bytes(int replicas, int stages, const Nvlinks& nvlinks);
+
+}  // namespace dpdemo
