@@ -18,7 +18,7 @@ CardSpec read_card(const TableRow& row) {
   const int nominal_gib = row.integer("memory_gib");
   const std::optional<double> driver_mib = row.figure("driver_mib");
   return {.name = row.text("name"),
-          .memory_bytes = driver_mib ? static_cast<int64_t>(*driver_mib) * MiB : assumed_memory(nominal_gib),
+          .memory_bytes = driver_mib ? static_cast<int64_t>(*driver_mib) * MiB : assumed_memory(nominal_gib, row.integer("compute")),
           .compute_capability = row.integer("compute"),
           .fp32_tflops = row.number("fp32_tflops"),
           .nominal_gib = nominal_gib,
@@ -100,8 +100,11 @@ std::string card_key(std::string_view name) {
   return key;
 }
 
-// Every card whose reported total is known shows between 97.4% and all of its nominal size.
-int64_t assumed_memory(int nominal_gib) { return int64_t{nominal_gib} * 1024 * 97 / 100 * MiB; }
+// Recent drivers keep about 450 MiB of even the smallest Turing or newer card for themselves.
+int64_t assumed_memory(int nominal_gib, int compute_capability) {
+  const int64_t nominal_mib = int64_t{nominal_gib} * 1024;
+  return std::min(nominal_mib * 97 / 100, nominal_mib - (compute_capability >= 75 ? 512 : 0)) * MiB;
+}
 
 const std::vector<CardSpec>& all_cards() {
   static const std::vector<CardSpec> cards = [] {

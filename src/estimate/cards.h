@@ -10,19 +10,19 @@
 
 namespace dpdemo {
 
-// What a plan cannot use of a card that is not here to be measured: the driver's context, the code that
-// cuDNN and cuBLAS load, and NCCL's buffers. data/README.md gives the reason for the size.
+// What a plan cannot use of a card that is not here to be measured: the driver's context, and the code
+// that the libraries load. data/README.md gives the reason for the size. NCCL's buffers come on top.
 inline constexpr int64_t card_allowance_bytes = GiB;
 
 // A card's published figures. A rate of 0 means that it lacks the feature; no value, that none was found.
 struct CardSpec {
   std::string name;
-  int64_t memory_bytes = 0;    // the total that the driver reports
+  int64_t memory_bytes = 0;    // the total that CUDA can have
   int compute_capability = 0;  // 86 for 8.6
   double fp32_tflops = 0;
 
   int nominal_gib = 0;           // as sold
-  bool memory_reported = false;  // if not, memory_bytes is 97% of the nominal size
+  bool memory_reported = false;  // if not, memory_bytes is assumed_memory
   double memory_gb_per_second = 0;
   int cuda_cores = 0;
   std::optional<int> multiprocessors;
@@ -45,8 +45,8 @@ struct CardSpec {
   int64_t capacity_bytes() const { return memory_bytes - card_allowance_bytes; }
 };
 
-// What the driver is taken to report of a card for which no figure was found.
-int64_t assumed_memory(int nominal_gib);
+// What CUDA is taken to have of a card for which no figure was found.
+int64_t assumed_memory(int nominal_gib, int compute_capability);
 
 // A name without its case, spaces and hyphens.
 std::string card_key(std::string_view name);

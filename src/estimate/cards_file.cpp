@@ -60,12 +60,12 @@ void read_figures(const TomlReader& entry, CardSpec& card) {
   const auto set = [](auto& field, const auto& value) {
     if (value) field = *value;  // NOLINT(bugprone-optional-value-conversion): only some fields are optional
   };
+  set(card.compute_capability, entry.integer("compute", 20, 999));
   if (const std::optional<int> gib = entry.integer("memory_gib", 2, 4096)) {
     card.nominal_gib = *gib;
-    card.memory_bytes = assumed_memory(*gib);
+    card.memory_bytes = assumed_memory(*gib, card.compute_capability);
     card.memory_reported = false;
   }
-  set(card.compute_capability, entry.integer("compute", 20, 999));
   set(card.memory_gb_per_second, figure(entry, "memory_gb_s", 10, 1e5));
   change_cores(entry, card);
   set(card.fp32_tflops, figure(entry, "fp32_tflops", 0.1, 2000));

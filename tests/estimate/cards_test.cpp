@@ -29,15 +29,19 @@ TEST(Cards, TellAMissingFeatureFromAMissingFigure) {
 
 TEST(Cards, CapacityIsTheDriversTotalLessTheAllowance) {
   EXPECT_TRUE(find_card("RTX 3090").memory_reported);
-  EXPECT_EQ(find_card("RTX 3090").capacity_bytes(), (24265 - 1024) * MiB);
+  EXPECT_EQ(find_card("RTX 3090").capacity_bytes(), (24124 - 1024) * MiB);
   EXPECT_FALSE(find_card("GTX 1080").memory_reported);
   EXPECT_EQ(find_card("GTX 1080").capacity_bytes(), (7946 - 1024) * MiB);
+  EXPECT_EQ(find_card("RTX 3080").capacity_bytes(), (10240 - 512 - 1024) * MiB);
+  EXPECT_EQ(find_card("T4").capacity_bytes(), (14912 - 1024) * MiB);
 }
 
+// The T4 is the one card that pays for ECC out of its memory.
 TEST(Cards, NoReportedTotalIsBelowTheAssumedOne) {
   ASSERT_GE(all_cards().size(), 37U);
   for (const CardSpec& card : all_cards()) {
-    EXPECT_GT(card.memory_bytes, card.nominal_gib * GiB * 97 / 100 - MiB) << card.name;
+    if (card.name == "T4") continue;
+    EXPECT_GE(card.memory_bytes, assumed_memory(card.nominal_gib, card.compute_capability)) << card.name;
     EXPECT_LE(card.memory_bytes, card.nominal_gib * GiB) << card.name;
   }
 }
