@@ -20,7 +20,7 @@ FAULTS = {
     },
     "executor-skips-wait": {
         "file": EXECUTOR,
-        "edits": [("loaded.events[earlier]->hold(stream);", "")],
+        "edits": [("loaded.events[earlier]->hold(instruction.stream);", "")],
         "tests": "CudaExecutor.*",
     },
     "pinned-page-reused-early": {

@@ -18,7 +18,8 @@ CardSpec read_card(const TableRow& row) {
   const int nominal_gib = row.integer("memory_gib");
   const std::optional<double> driver_mib = row.figure("driver_mib");
   return {.name = row.text("name"),
-          .memory_bytes = driver_mib ? static_cast<int64_t>(*driver_mib) * MiB : assumed_memory(nominal_gib, row.integer("compute")),
+          .memory_bytes = driver_mib ? static_cast<int64_t>(*driver_mib) * MiB
+                                     : assumed_memory(nominal_gib, row.integer("compute")),
           .compute_capability = row.integer("compute"),
           .fp32_tflops = row.number("fp32_tflops"),
           .nominal_gib = nominal_gib,

@@ -1,4 +1,5 @@
 #include "links/cluster.h"
+#include "runtime/cuda_module.h"
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -23,6 +24,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view separate_runs = "To give each process a run of its own, set DPDEMO_MPI=0.";
 
 Mpi& start_mpi() {
+  number_cards_by_bus();  // a CUDA-aware MPI starts CUDA
   const char* chosen = std::getenv("DPDEMO_MPI_MODULE");
   const fs::path path = chosen != nullptr
                             ? fs::path(chosen)

@@ -39,6 +39,7 @@ struct Card {
   int64_t free_bytes = 0;  // with our context and libraries loaded
   std::string problem;     // why the card cannot be used and what to do; empty if it can
   std::string bus_id;
+  int nvlinks = 0;  // that lead to another card or to a switch
 };
 
 // How two cards are joined.

@@ -4,7 +4,7 @@ endif()
 
 # The device files are built in, so that a copied program needs nothing beside it.
 set(device_files "#pragma once\n")
-foreach(card t4 rtx3090 h100)
+foreach(card gtx1660 t4 rtx3090 h100)
   file(READ devices/${card}.json json)
   string(STRIP "${json}" json)
   string(APPEND device_files "constexpr const char* ${card}_json = R\"(${json})\";\n")

@@ -22,7 +22,8 @@ constexpr std::string_view link_advice =
     "tells more";
 
 constexpr std::string_view nccl_memory_advice =
-    "NCCL needs memory beside the plan's. Use a smaller --batch or --micro-batch, or --link host, which needs "
+    "NCCL needs memory beside the plan's. Use a smaller --batch or --micro-batch, or --link host, which "
+    "needs "
     "none on the card";
 
 // The step's CUDA graphs are made after NCCL has taken its share. This much for them is an estimate.
@@ -40,8 +41,8 @@ void check_nccl(ncclResult_t result, std::string_view call) {
   const std::string_view reason = ncclGetLastError(nullptr);
   const bool memory = is_out_of_memory(reason);
   fail(memory ? Failure::memory : Failure::device, "{}{} failed: {}{}{}. {}.",
-       memory ? "out of memory on the GPU: " : "", call, ncclGetErrorString(result), reason.empty() ? "" : ": ",
-       reason, memory ? nccl_memory_advice : link_advice);
+       memory ? "out of memory on the GPU: " : "", call, ncclGetErrorString(result),
+       reason.empty() ? "" : ": ", reason, memory ? nccl_memory_advice : link_advice);
 }
 
 // Whether the last call on a communicator has completed. Throws if anything on it has failed.
@@ -148,11 +149,12 @@ void NcclLink::wait_for_first_use() {
 void NcclLink::require_room() const {
   const int64_t left = card_memory().free_bytes;
   if (left >= graph_bytes) return;
-  fail(Failure::memory,
-       "out of memory on the GPU: NCCL has taken {} (measured), which leaves {} of the {} that the step still "
-       "needs. {}.",
-       format_bytes(std::max<int64_t>(free_before_ - left, 0)), format_bytes(left), format_bytes(graph_bytes),
-       nccl_memory_advice);
+  fail(
+      Failure::memory,
+      "out of memory on the GPU: NCCL has taken {} (measured), which leaves {} of the {} that the step still "
+      "needs. {}.",
+      format_bytes(std::max<int64_t>(free_before_ - left, 0)), format_bytes(left), format_bytes(graph_bytes),
+      nccl_memory_advice);
 }
 
 // ---- Collectives ----

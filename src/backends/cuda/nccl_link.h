@@ -47,7 +47,7 @@ class NcclLink final : public StreamLink {
   Streams& streams_;
   int rank_;
   int size_;
-  DeviceMemory scratch_;  // f32[size], for the rehearsal
+  DeviceMemory scratch_;     // f32[size], for the rehearsal
   int64_t free_before_ = 0;  // of the card's memory, when NCCL had none of it
   std::map<Group, ncclComm*> communicators_;
   std::set<std::pair<int, bool>> met_;

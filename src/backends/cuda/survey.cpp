@@ -150,6 +150,7 @@ CudaSurvey survey(const std::vector<int>& inspect) {
       } catch (const Error& error) {
         card.problem = error.what();  // one card that is full or busy does not rule out the others
       }
+      card.nvlinks = nvml.nvlinks(card.bus_id);
       result.cards.push_back(card);
       for (int other = card.index + 1; other < std::ssize(cards); ++other) {
         result.pairs.push_back(describe_pair(card, cards[other], nvml));

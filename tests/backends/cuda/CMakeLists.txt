@@ -15,9 +15,9 @@ target_link_options(dpdemo_cuda_emulated PRIVATE LINKER:--no-undefined)
 set_target_properties(dpdemo_cuda_emulated PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 dpdemo_test(cuda_device
-  SOURCES convolution_test.cpp device_test.cpp executor_test.cpp failure_test.cpp helpers.cpp link_test.cpp
-          route_test.cpp survey_test.cpp
-  USES dpdemo_cuda_emulated_core dpdemo_link_suite dpdemo_train)
+  SOURCES convolution_test.cpp device_test.cpp executor_test.cpp failure_test.cpp helpers.cpp launch_test.cpp link_test.cpp
+          nccl_memory_test.cpp route_test.cpp survey_test.cpp
+  USES dpdemo_cuda_emulated_core dpdemo_estimate dpdemo_link_suite dpdemo_train)
 add_dependencies(cuda_device_test dpdemo_cuda_emulated)
 target_compile_definitions(cuda_device_test PRIVATE EMULATED_MODULE="$<TARGET_FILE:dpdemo_cuda_emulated>")
 

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "links/launch.h"
+#include "links/world.h"
 
 namespace dpdemo::cuda {
 
@@ -20,7 +20,8 @@ void EmulatedTest::SetUp() {
   ASSERT_NE(mkdtemp(folder.data()), nullptr);
   cache = folder;
   setenv("XDG_CACHE_HOME", folder.c_str(), 1);
-  for (const char* name : {"NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_NVLS_ENABLE", "NCCL_HOSTID", "NCCL_RUNTIME_CONNECT"})
+  for (const char* name :
+       {"NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_NVLS_ENABLE", "NCCL_HOSTID", "NCCL_RUNTIME_CONNECT"})
     unsetenv(name);
   emulation::reset({});
 }
@@ -38,12 +39,13 @@ void expect_clean_machine() {
 
 void on_ranks(int count, const emulation::Settings& settings, const std::function<void(Link& host)>& body) {
   restart_time_limit();
-  const std::vector<std::string> verdicts = launch_ranks({count, stall_seconds}, [&](const Rank& /*rank*/, Link& host) {
-    emulation::reset(settings);
-    body(host);
-    expect_clean_machine();
-    return testing::Test::HasFailure() ? "failed" : "passed";
-  });
+  const std::vector<std::string> verdicts =
+      world().run({count, stall_seconds}, [&](const Rank& /*rank*/, Link& host) {
+        emulation::reset(settings);
+        body(host);
+        expect_clean_machine();
+        return testing::Test::HasFailure() ? "failed" : "passed";
+      });
   EXPECT_THAT(verdicts, testing::Each("passed"));
 }
 

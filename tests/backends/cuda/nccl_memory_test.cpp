@@ -39,7 +39,8 @@ TEST_F(CudaNcclMemory, APipelineOpensOnlyThoseToItsNeighbours) {
 }
 
 // NCCL wants 576 MiB for the collectives of two H100s, and 384 for their messages.
-void expect_out_of_memory(int64_t card_mebibytes, const std::vector<Group>& groups, const std::string& words) {
+void expect_out_of_memory(int64_t card_mebibytes, const std::vector<Group>& groups,
+                          const std::string& words) {
   on_ranks(2, {.gpus = {"h100", "h100"}, .memory = card_mebibytes * MiB}, [&](Link& host) {
     const std::set<int> peers = groups.empty() ? std::set{1 - host.rank()} : std::set<int>{};
     const auto start = [&](Route route) {

@@ -41,7 +41,9 @@ TEST_F(CudaSurveys, TellBridgesSwitchesAndPcieApart) {
 
 TEST_F(CudaSurveys, CountAllOf36Nvlinks) {
   emulation::reset({.gpus = {"h100", "h100"}, .nvlinks = 36});
-  EXPECT_EQ(survey({}).pairs.at(0).description, "NVLink, 36 links");
+  const CudaSurvey found = survey({});
+  EXPECT_EQ(found.cards.at(0).nvlinks, 36);
+  EXPECT_EQ(found.pairs.at(0).description, "NVLink, 36 links");
 }
 
 TEST_F(CudaSurveys, WorkWithoutNvml) {

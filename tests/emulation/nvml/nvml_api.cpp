@@ -60,8 +60,7 @@ const CardModel& model_of(Device device) { return *gpu(number_of(device)).model;
 unsigned nvlinks_of(Device device) { return gpu(number_of(device)).nvlinks; }
 
 bool has_nvlink(Device device) {
-  return nvlinks_of(device) > 0 && machine().settings.link == Wiring::nvlink &&
-         machine().gpus.size() > 1;
+  return nvlinks_of(device) > 0 && machine().settings.link == Wiring::nvlink && machine().gpus.size() > 1;
 }
 
 // A bridge has at most four links. Cards with more are wired to switches.
