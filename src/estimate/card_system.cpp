@@ -58,7 +58,7 @@ void join_by_nvlink(System& system, const std::vector<CardSpec>& cards, const Wi
            card.nvlink_gb_per_second ? fmt::format("the {} has no NVLink", card.name)
                                      : fmt::format("no NVLink rate is known for the {}", card.name));
     }
-    const int most = has_nvlink && (asked || card.nvlink_cards > 2) ? card.nvlink_cards : 1;
+    const int most = nvlinks_of(card, wiring) > 0 ? card.nvlink_cards : 1;
     end = first + 1;
     while (end < std::min(count, first + most) && cards[end].name == card.name) ++end;
     for (int rank = first; rank < end && end - first > 1; ++rank) system.devices[rank].island = first;
@@ -110,6 +110,13 @@ double peak_tflops(const CardSpec& card, Precision precision) {
     tensor_cores = card.fp16_tflops.value_or(share * card.fp16_advertised_tflops.value_or(0));
   }
   return std::max(tensor_cores, card.fp32_tflops);  // with none, the values are widened to fp32
+}
+
+int nvlinks_of(const CardSpec& card, const Wiring& wiring) {
+  constexpr double link_gb_per_second = 25;  // from Volta to Hopper
+  const bool used = wiring.kind == Wiring::Kind::nvlink ||
+                    (wiring.kind == Wiring::Kind::automatic && card.nvlink_cards > 2);
+  return used ? static_cast<int>(std::ceil(card.nvlink_gb_per_second.value_or(0) / link_gb_per_second)) : 0;
 }
 
 System card_system(const std::vector<CardSpec>& cards, Precision precision, const Wiring& wiring,

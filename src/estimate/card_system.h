@@ -29,6 +29,10 @@ std::optional<Wiring> parse_wiring(std::string_view link);
 // The data sheet's rate for training in this precision, where sums are in fp32.
 double peak_tflops(const CardSpec& card, Precision precision);
 
+// About how many NVLinks join the card to others in this wiring. A bridge is bought apart, so it must be
+// asked for.
+int nvlinks_of(const CardSpec& card, const Wiring& wiring);
+
 // One card for each rank. Fails with Failure::input if they cannot be joined that way.
 System card_system(const std::vector<CardSpec>& cards, Precision precision, const Wiring& wiring,
                    const Constants& constants = calibrated());

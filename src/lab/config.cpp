@@ -44,10 +44,14 @@ Mode mode_of(const RunConfig& config) {
   return config.stages > 1 ? Mode::model : Mode::data;
 }
 
+int stage_count(const RunConfig& config) {
+  return config.stages.value_or(mode_of(config) == Mode::model ? device_count(config) : 1);
+}
+
 Layout layout_of(const RunConfig& config, const Model& model) {
   const int devices = device_count(config);
   const Mode mode = mode_of(config);
-  const int stages = config.stages.value_or(mode == Mode::model ? devices : 1);
+  const int stages = stage_count(config);
   if (devices % stages != 0) {
     fail(Failure::input,
          "--stages: {} device(s) do not divide into pipelines of {}. Make --gpus a multiple of it.", devices,

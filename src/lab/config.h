@@ -112,6 +112,7 @@ struct Optimization {
 // What a configuration comes to. Each fails with Failure::input where its fields do not go together.
 int device_count(const RunConfig& config);
 Mode mode_of(const RunConfig& config);
+int stage_count(const RunConfig& config);
 Layout layout_of(const RunConfig& config, const Model& model);
 DataRequest data_request(const RunConfig& config, const Model& model);
 Optimization optimization_of(const RunConfig& config, const Model& model);

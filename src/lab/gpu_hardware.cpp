@@ -1,24 +1,38 @@
 #include "lab/gpu_hardware.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "core/error.h"
 #include "core/units.h"
+#include "estimate/card_memory.h"
 #include "estimate/cards.h"
 #include "links/world.h"
 
 namespace dpdemo {
 namespace {
 
-// What a rank holds outside its arena: NCCL's buffers, and kernels that are loaded after the survey.
+// What a rank comes to hold after the survey: the kernels that are loaded later, and its CUDA graphs.
 constexpr int64_t gpu_late_bytes = 512 * MiB;
 
-// `capability` is that of the oldest card.
+// The small Turing chips have none, though they share compute capability 7.5 with those that do. CUDA has no
+// attribute that tells, so they go by name.
+bool has_tensor_cores(const std::string& name, int capability) {
+  const std::string key = card_key(name);
+  const auto is_named = [&](const char* model) { return key.find(model) != std::string::npos; };
+  const std::array small{"gtx16", "mx450", "mx550", "t400",  "t500",
+                         "t550",  "t600",  "t1000", "t1200", "t2000"};
+  return capability > 75 || (capability >= 70 && std::ranges::none_of(small, is_named));
+}
+
+// `capability` is that of the oldest card. Without tensor cores, 16 bits bring their risks and little speed.
 void choose_gpu_precision(Hardware& hardware, const RunConfig& config, int capability) {
-  const Precision fastest =
-      capability >= 80 ? Precision::bf16 : (capability >= 70 ? Precision::fp16 : Precision::fp32);
-  hardware.precision = config.precision.value_or(fastest);
+  const bool tensor_cores = std::ranges::all_of(hardware.devices, [&](const DeviceChoice& device) {
+    return has_tensor_cores(device.name, capability);
+  });
+  const Precision narrow = capability >= 80 ? Precision::bf16 : Precision::fp16;
+  hardware.precision = config.precision.value_or(tensor_cores ? narrow : Precision::fp32);
   if (capability >= 80) hardware.narrow_precisions.push_back(Precision::bf16);
   hardware.narrow_precisions.push_back(Precision::fp16);
   if (capability < 80 && (hardware.precision == Precision::bf16 || hardware.precision == Precision::tf32)) {
@@ -51,30 +65,45 @@ void require_cards(const CudaMachine& cuda, const std::string& where = "") {
   if (cuda.cards.empty()) unusable("there is no GPU.", where);
 }
 
+// What NCCL's buffers will take of a card that has these NVLinks.
+int64_t nccl_buffers(const RunConfig& config, Nvlinks nvlinks) {
+  if (config.share_gpu || config.link.kind == Wiring::Kind::host) return 0;
+  if (config.link.kind == Wiring::Kind::pcie) nvlinks.count = 0;
+  const int stages = stage_count(config);
+  return nccl_bytes(device_count(config) / stages, stages, nvlinks);
+}
+
+std::string nccl_text(int64_t bytes) {
+  return bytes > 0 ? fmt::format(" and {} for NCCL's buffers (estimated)", format_bytes(bytes)) : "";
+}
+
 // One of the `ranks` that use a card.
-DeviceChoice on_card(const Card& card, int index, int64_t ranks) {
+DeviceChoice on_card(const RunConfig& config, const Card& card, int index, int64_t ranks) {
+  const int64_t nccl = nccl_buffers(config, {card.nvlinks, card.compute_capability});
   // The survey had one context on the card. Each further rank brings its own.
-  const int64_t room = (card.free_bytes - gpu_late_bytes - (ranks - 1) * card_allowance_bytes) / ranks;
+  const int64_t room = (card.free_bytes - gpu_late_bytes - nccl - (ranks - 1) * card_allowance_bytes) / ranks;
   DeviceChoice device{
       card.name, std::max<int64_t>(room, 1),
-      fmt::format("the card's free memory (measured), less {} for NCCL and kernels{}",
-                  format_bytes(gpu_late_bytes), ranks > 1 ? ", divided among its ranks" : "")};
+      fmt::format("the card's free memory (measured), less {} for kernels{}{}", format_bytes(gpu_late_bytes),
+                  nccl_text(nccl), ranks > 1 ? ", divided among its ranks" : "")};
   device.options.index = index;
   return device;
 }
 
 }  // namespace
 
-DeviceChoice listed_card(const CardSpec& card, int64_t ranks) {
+DeviceChoice listed_card(const RunConfig& config, const CardSpec& card, int64_t ranks) {
+  const int64_t nccl = nccl_buffers(config, {nvlinks_of(card, config.link), card.compute_capability});
   // Each rank on a card brings its own context and libraries.
-  const int64_t room = (card.capacity_bytes() - (ranks - 1) * card_allowance_bytes) / ranks;
-  return {.name = card.name,
-          .capacity_bytes = std::max<int64_t>(room, 1),
-          .capacity_source = fmt::format("the {}'s memory{}, less {} for the driver and libraries", card.name,
-                                         ranks > 1 ? fmt::format(" divided among {} ranks", ranks) : "",
-                                         format_bytes(card_allowance_bytes)),
-          .nominal_speed = card.fp32_tflops,
-          .listed = card};
+  const int64_t room = (card.capacity_bytes() - nccl - (ranks - 1) * card_allowance_bytes) / ranks;
+  return {
+      .name = card.name,
+      .capacity_bytes = std::max<int64_t>(room, 1),
+      .capacity_source = fmt::format("the {}'s memory{}, less {} for the driver and libraries{}", card.name,
+                                     ranks > 1 ? fmt::format(" divided among {} ranks", ranks) : "",
+                                     format_bytes(card_allowance_bytes), nccl_text(nccl)),
+      .nominal_speed = card.fp32_tflops,
+      .listed = card};
 }
 
 Hardware listed_cards(const RunConfig& config, const std::vector<CardSpec>& cards) {
@@ -90,7 +119,7 @@ Hardware listed_cards(const RunConfig& config, const std::vector<CardSpec>& card
            first_on_it.name, card.name);
     }
     const int64_t ranks = std::ranges::count(indices, indices[rank]);
-    hardware.devices.push_back(listed_card(card, ranks));
+    hardware.devices.push_back(listed_card(config, card, ranks));
     hardware.shared = hardware.shared || ranks > 1;
     capability = std::min(capability, card.compute_capability);
   }
@@ -129,7 +158,7 @@ Hardware present_cards(const RunConfig& config, Machine& machine, Purpose purpos
   for (int index : indices) {
     const Card& card = cuda.cards[index < count ? index : 0];
     if (!card.problem.empty()) unusable(card.problem);
-    hardware.devices.push_back(on_card(card, index, std::ranges::count(indices, index)));
+    hardware.devices.push_back(on_card(config, card, index, std::ranges::count(indices, index)));
     capability = std::min(capability, card.compute_capability);
   }
   choose_gpu_precision(hardware, config, capability);
@@ -169,7 +198,7 @@ Hardware cluster_cards(const RunConfig& config, Machine& machine) {
            "{} processes on {} would use its card {}. Start one process for each card, or add --share-gpu.",
            users(seat.index), machines[rank], seat.index);
     }
-    hardware.devices.push_back(on_card(card, seat.index, users(seat.index)));
+    hardware.devices.push_back(on_card(config, card, seat.index, users(seat.index)));
     hardware.shared = hardware.shared || users(seat.index) > 1;
     hardware.emulated = hardware.emulated || seat.cuda.emulated;
     capability = std::min(capability, card.compute_capability);

@@ -122,7 +122,7 @@ void apply_caps(Hardware& hardware, const RunConfig& config, const std::vector<C
       std::string source;
     } cap;
     if (!cards.empty() && !device.listed) {
-      const DeviceChoice card = listed_card(cards[rank], 1);
+      const DeviceChoice card = listed_card(config, cards[rank], 1);
       cap = {card.capacity_bytes, card.capacity_source};
     }
     const int64_t memory = config.memory.empty() ? INT64_MAX : config.memory[rank % config.memory.size()];

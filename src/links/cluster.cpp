@@ -1,5 +1,4 @@
 #include "links/cluster.h"
-#include "runtime/cuda_module.h"
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -14,6 +13,7 @@
 #include "links/launch.h"
 #include "links/mpi_transport.h"
 #include "links/world.h"
+#include "runtime/cuda_module.h"
 #include "runtime/deadline.h"
 
 namespace dpdemo {

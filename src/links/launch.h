@@ -1,7 +1,5 @@
 #pragma once
 
-#include "links/world.h"
-
 namespace dpdemo {
 
 // What mpirun or srun says of this process in its environment. With neither, it is the first of one.
@@ -10,9 +8,5 @@ struct Launched {
   int index = 0;
 };
 Launched how_launched();
-
-inline std::vector<std::string> launch_ranks(const Launch& launch, const LinkedBody& body) {
-  return world().run(launch, body);
-}
 
 }  // namespace dpdemo

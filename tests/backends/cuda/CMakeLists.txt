@@ -21,6 +21,7 @@ dpdemo_test(cuda_device
 add_dependencies(cuda_device_test dpdemo_cuda_emulated)
 target_compile_definitions(cuda_device_test PRIVATE EMULATED_MODULE="$<TARGET_FILE:dpdemo_cuda_emulated>")
 
+dpdemo_test(cuda_program SOURCES program_test.cpp USES dpdemo_test_support)
 dpdemo_test(cuda_operators SOURCES operators_test.cpp USES dpdemo_cuda_emulated_core dpdemo_operator_suite)
 
 # The kernels once more, where the sanitizers watch every access and every overflow.
