@@ -3,6 +3,7 @@
 #include <functional>
 #include <span>
 
+#include "backends/cpu/needs.h"
 #include "infer/network.h"
 #include "parallel/request.h"
 #include "runtime/backend.h"
@@ -12,8 +13,8 @@ namespace dpdemo {
 
 struct Target {
   DeviceOptions options;
-  PlanRequest limits;  // only its capacity and what it says of the back end count
-  int64_t batch = 0;   // inputs at once; 0 to have it chosen
+  PlanRequest limits{.backend = cpu_needs()};  // only its capacity and what it says of the back end count
+  int64_t batch = 0;                           // inputs at once; 0 to have it chosen
 };
 
 // The recipe's graph for evaluation, at the batch in which `count` inputs are best run.

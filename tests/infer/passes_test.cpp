@@ -239,7 +239,7 @@ TEST(QuantizedConv, SumsExactlyAtTheLimitsOfItsWeights) {
   rounded_conv({.size = 7, .stride = 2, .padding = 3, .zero = 128}, {17, 20, 3}, 21).check();
   rounded_conv({.size = 3, .padding = 1, .relu = true}, {5, 4, 40}, 32).check(with_threads(3));
   rounded_conv({.size = 1, .stride = 2, .padding = 2}, {3, 3, 64}, 3).check();
-  rounded_conv({.size = 3}, {6, 6, 64}, 9).check({.limits = {.workspace_bytes = 5000}});
+  rounded_conv({.size = 3}, {6, 6, 64}, 9).check({.limits = {.backend = cpu_needs(5000)}});
 }
 
 // With small whole weights, and pixels that are multiples of 4, Winograd's method has nothing to round.
