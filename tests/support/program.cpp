@@ -102,6 +102,11 @@ Trained train(const Scratch& scratch, const std::string& arguments, const std::s
   return trained;
 }
 
+double logged(const std::string& what, double error) {
+  fmt::print("seen: {} {:.1e}\n", what, error);
+  return error;
+}
+
 double relative_distance(const Weights& a, const Weights& b, const Weights& start) {
   if (a.empty() || a.size() != b.size()) return NAN;
   std::vector<std::pair<double, double>> squares;  // apart and moved, for each tensor
@@ -122,7 +127,22 @@ double relative_distance(const Weights& a, const Weights& b, const Weights& star
   double worst = 0;
   for (const auto& [apart, moved] : squares)
     worst = std::max(worst, apart / std::max(moved, 1e-8 * all_moved));
-  return all_moved > 0 ? std::sqrt(worst) : NAN;
+  if (const char* f = std::getenv("SEEN")) return all_moved > 0 ? std::sqrt(worst) : NAN;
+}
+
+double scale_error(const Weights& a, const Weights& b, const Weights& start) {
+  double along = 0;
+  double moved = 0;
+  for (const auto& [name, values] : a) {
+    if (name.find("running_") != std::string::npos || name.starts_with("average.")) continue;
+    const std::vector<float>& other = b.at(name);
+    const std::vector<float>& first = start.at(name);
+    for (size_t i = 0; i < values.size(); ++i) {
+      along += (double{values[i]} - first.at(i)) * (double{other.at(i)} - first[i]);
+      moved += std::pow(double{other[i]} - first[i], 2);
+    }
+  }
+  if (const char* f = std::getenv("SEEN")) return std::abs(along / moved - 1);
 }
 
 }  // namespace dpdemo::test

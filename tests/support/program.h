@@ -58,8 +58,15 @@ struct Trained {
 // Trains into a new folder with --no-baseline. Throws, with the program's message, if it fails.
 Trained train(const Scratch& scratch, const std::string& arguments, const std::string& environment = "");
 
+// Prints an error that a test has seen, so that its tolerance can be kept near it, and returns it.
+double logged(const std::string& what, double error);
+
 // |a - b| / |b - start|, for the tensor where that is largest: how far two runs are apart, against how far
 // training moved them. It is NaN if any weight is, so that every bound on it fails.
 double relative_distance(const Weights& a, const Weights& b, const Weights& start);
+
+// How far `a` has moved in the direction that `b` has, less 1, over all trained tensors together. Rounding
+// points every way and cancels out of this, even in 16 bits, where gradients of the wrong scale do not.
+double scale_error(const Weights& a, const Weights& b, const Weights& start);
 
 }  // namespace dpdemo::test

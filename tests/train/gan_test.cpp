@@ -19,6 +19,8 @@ const std::string dcgan = "--model dcgan --width 0.06 --lr 0.02" + common;
 // Most runs are 1e-4 of the distance trained apart. But now and then rounding flips a leaky ReLU, and in so
 // small a batch that moves a gradient by up to a percent.
 constexpr double rounding = 2e-2;
+// Such a flip hardly changes how far all the weights together move.
+constexpr double fp32_scale = 1e-3;
 
 // A column of the run's metrics.csv.
 std::vector<std::string> column(const std::filesystem::path& folder, const std::string& name) {
@@ -60,9 +62,8 @@ class GanLayouts : public Gans, public testing::WithParamInterface<std::string> 
       const std::string all = fmt::format("{} {}", flags, layout);
       SCOPED_TRACE(all);
       const Trained actual = on_backend(all);
-      const double distance = relative_distance(actual.weights, expected.weights, start);
-      RecordProperty(layout, fmt::format("{:.1e}", distance));
-      EXPECT_LT(distance, rounding);
+      EXPECT_LT(logged("distance", relative_distance(actual.weights, expected.weights, start)), rounding);
+      EXPECT_LT(logged("scale", scale_error(actual.weights, expected.weights, start)), fp32_scale);
       EXPECT_THAT(actual.losses, testing::Pointwise(testing::DoubleNear(5e-4), expected.losses));
     }
   }
@@ -86,18 +87,39 @@ TEST_P(SlowGanLayouts, EveryOtherLayoutMatchesToo) {
   expect_alike(dcgan + "--micro-batch 4", {"--gpus 4 --mode model"});
 }
 
-// The first step's four losses, which no update has yet had the time to drive apart.
-TEST_P(GanLayouts, SixteenBitsGiveNearlyTheSameLosses) {
+// The first step, which no update has yet had the time to drive apart. A penalty is made of gradients, so it
+// has their rounding too. The bounds are two to four times the errors seen.
+TEST_P(GanLayouts, SixteenBitsGiveNearlyTheSameLossesAndStep) {
+  struct Bounds {
+    const char* layout;
+    double loss, r1, path_length, scale;
+  };
   for (const std::string& model : {stylegan2 + "--augment ada", dcgan}) {
     const std::string flags = model + " --steps 1 --micro-batch 4 --lr 0.001";
-    const nlohmann::json expected = on_cpu(flags).summary;
-    for (const char* layout : {" --precision bf16 --gpus 2 --mode sharded",
-                               " --precision fp16 --loss-scale 16 --gpus 2 --mode model"}) {
-      const nlohmann::json actual = on_backend(flags + layout).summary;
-      EXPECT_EQ(actual["skipped_steps"], 0) << flags << layout;
-      for (const char* key : {"generator_loss", "discriminator_loss", "path_length_loss", "r1_loss"}) {
-        if (!expected.contains(key)) continue;
-        EXPECT_NEAR(actual[key], expected[key], 0.15 * expected[key].get<double>()) << flags << layout << key;
+    const Weights start = on_cpu(flags + " --precision fp16 --loss-scale 1e12").weights;
+    const Trained expected = on_cpu(flags);
+    for (const Bounds& bounds :
+         {Bounds{" --precision bf16 --gpus 2 --mode sharded", 5e-3, 5e-2, 0.14, 0.03},
+          Bounds{" --precision fp16 --loss-scale 16 --gpus 2 --mode model", 5e-4, 1e-3, 3e-3, 0.01}}) {
+      SCOPED_TRACE(flags + bounds.layout);
+      const Trained actual = on_backend(flags + bounds.layout);
+      EXPECT_EQ(actual.summary["skipped_steps"], 0);
+      for (const auto& [key, bound] :
+           std::map<std::string, double>{{"generator_loss", bounds.loss},
+                                         {"discriminator_loss", bounds.loss},
+                                         {"r1_loss", bounds.r1},
+                                         {"path_length_loss", bounds.path_length}}) {
+        if (!expected.summary.contains(key)) continue;
+        const double exact = expected.summary[key];
+        logged(key, actual.summary[key].get<double>() / exact - 1);
+                    actual.summary[key].get<double>() / exact - 1);  // TEMP
+                    EXPECT_NEAR(actual.summary[key], exact, bound * exact) << key;
+      }
+      EXPECT_LT(logged("scale", scale_error(actual.weights, expected.weights, start)), bounds.scale);
+      // For SGD, a higher rate is the same as larger gradients.
+      if (GetParam() == "cpu") {
+        const Weights wrong = on_cpu(flags + bounds.layout + " --lr 0.0011").weights;
+        EXPECT_GT(scale_error(wrong, expected.weights, start), bounds.scale);
       }
     }
   }

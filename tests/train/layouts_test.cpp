@@ -31,6 +31,9 @@ layers = [
 // weights' own last bits account for about 1e-4. A lost or misweighted image gives more than 1e-2.
 constexpr double rounding = 1e-3;
 
+// A step in 16 bits is as long as one in fp32, to within 0.002.
+constexpr double sixteen_bit_scale = 0.006;
+
 class Layouts : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
@@ -60,20 +63,17 @@ class Layouts : public testing::TestWithParam<std::string> {
   }
 
   // Trains with `common`, on one CPU device and in each layout.
-  void expect_alike(const std::string& common, const std::vector<std::string>& layouts,
-                    double tolerance = rounding) {
+  void expect_alike(const std::string& common, const std::vector<std::string>& layouts) {
     const Weights start =
         on_cpu(common + " --steps 1 --precision fp16 --loss-scale 1e12").weights;  // a skipped step
     const Trained expected = on_cpu(common);
     for (const std::string& layout : layouts) {
       SCOPED_TRACE(fmt::format("{} {}", common, layout));
       const Trained actual = on_backend(fmt::format("{} {}", common, layout));
-      EXPECT_LT(relative_distance(actual.weights, expected.weights, start), tolerance);
-      EXPECT_THAT(actual.losses, testing::Pointwise(testing::DoubleNear(tolerance / 10), expected.losses));
+      EXPECT_LT(logged("distance", relative_distance(actual.weights, expected.weights, start)), rounding);
+      EXPECT_THAT(actual.losses, testing::Pointwise(testing::DoubleNear(rounding / 10), expected.losses));
       EXPECT_EQ(actual.summary["evaluated"], 21);
-      if (tolerance == rounding) {
-        EXPECT_EQ(actual.summary["accuracy"], expected.summary["accuracy"]);
-      }
+      EXPECT_EQ(actual.summary["accuracy"], expected.summary["accuracy"]);
     }
   }
 
@@ -91,10 +91,22 @@ TEST_P(Layouts, TheComparisonNoticesOtherSlices) {
   EXPECT_GT(relative_distance(on_backend("--gpus 2").weights, on_cpu("").weights, start), 10 * rounding);
 }
 
+// For SGD, a rate that is 2% higher is the same as gradients that are.
+TEST_P(Layouts, TheComparisonsNoticeGradientsOfTheWrongScale) {
+  const std::string common = "--micro-batch 12 --steps 1 --loss-scale 256 ";
+  const Weights start = on_cpu("--steps 1 --precision fp16 --loss-scale 1e12").weights;
+  const Weights right = on_cpu(common).weights;
+  EXPECT_GT(relative_distance(on_backend(common + "--lr 0.051").weights, right, start), rounding);
+  for (const char* precision : {"bf16", "fp16"}) {
+    const Weights wrong = on_backend(common + "--lr 0.051 --precision " + precision).weights;
+    EXPECT_GT(scale_error(wrong, right, start), sixteen_bit_scale) << precision;
+  }
+}
+
 TEST_P(Layouts, DataAndShardedModesAgreeWithTheSameMicroBatches) {
   expect_alike("--micro-batch 6", {"--gpus 4", "--gpus 2", "--gpus 2 --shares 3,1", "--gpus 2 --mode sharded",
                                    "--gpus 2 --link host", "--recompute --no-cuda-graph"});
-  expect_alike("--micro-batch 8 --optimizer adam --lr 0.001", {"--gpus 3 --mode sharded"}, 10 * rounding);
+  expect_alike("--micro-batch 8 --optimizer adam --lr 0.001", {"--gpus 3 --mode sharded"});
 }
 
 TEST_P(Layouts, EverySchedulesPipelineAgrees) {
@@ -123,9 +135,16 @@ TEST_P(Layouts, SixteenBitRunsAgreeInEveryMode) {
         fmt::format("--micro-batch 12 --steps 1 --loss-scale 256 --precision {} ", precision);
     const Weights start = on_cpu("--steps 1 --precision fp16 --loss-scale 1e12").weights;
     const Weights one = on_backend(common).weights;
-    EXPECT_LT(relative_distance(one, on_cpu(common + "--precision fp32").weights, start), 0.5) << precision;
+    const Weights exact = on_cpu(common + "--precision fp32").weights;
+    EXPECT_LT(logged("scale", scale_error(one, exact, start)), sixteen_bit_scale) << precision;
+    // In a single small tensor, ReLUs that flip outweigh the rounding: 0.25 in bf16 and 0.11 in fp16 are
+    // seen.
+    EXPECT_LT(logged("distance", relative_distance(one, exact, start)),
+              precision == std::string("bf16") ? 0.4 : 0.2)
+        << precision;
     for (const char* layout : {"--gpus 2", "--gpus 2 --mode sharded", "--gpus 2 --mode model --recompute"}) {
-      EXPECT_LT(relative_distance(on_backend(common + layout).weights, one, start), rounding)
+      EXPECT_LT(logged("distance", relative_distance(on_backend(common + layout).weights, one, start)),
+                rounding)
           << precision << layout;
     }
   }
@@ -211,7 +230,7 @@ TEST_F(EmulatedGpus, TrainCnnThroughNcclAsTheCpuDoes) {
   EXPECT_EQ(gpus.summary["backend"], "cuda");
   EXPECT_EQ(gpus.summary["link"], "NCCL over NVLink");
   EXPECT_THAT(gpus.losses, testing::Pointwise(testing::DoubleNear(1e-4), cpus.losses));
-  EXPECT_LT(relative_distance(gpus.weights, cpus.weights, start.weights), 10 * rounding);
+  EXPECT_LT(logged("distance", relative_distance(gpus.weights, cpus.weights, start.weights)), 10 * rounding);
   EXPECT_EQ(gpus.summary["accuracy"], cpus.summary["accuracy"]);
 }
 
