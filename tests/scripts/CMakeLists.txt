@@ -9,3 +9,6 @@ endforeach()
 add_test(NAME Resume.AfterRandomKills COMMAND ${PROJECT_SOURCE_DIR}/scripts/checks/kills 4)
 set_tests_properties(Resume.AfterRandomKills PROPERTIES ENVIRONMENT DPDEMO=$<TARGET_FILE:dpdemo> SKIP_RETURN_CODE 77
                      TIMEOUT 600)
+
+add_test(NAME Manual.LinksAndReadingPath COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/manual_test.sh ${PROJECT_SOURCE_DIR})
+set_tests_properties(Manual.LinksAndReadingPath PROPERTIES TIMEOUT 60)
