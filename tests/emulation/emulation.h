@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-// What a test can ask of the emulated machine that is linked into it. See docs/emulation.md.
+// What a test can ask of the emulated machine that is linked into it. See tests/emulation/README.md.
 namespace dpdemo::emulation {
 
 enum class Wiring { nvlink, pcie, none };
