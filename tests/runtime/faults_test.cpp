@@ -20,8 +20,8 @@ namespace fs = std::filesystem;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-const std::string small = "--model '" + source_path("tests/runtime/tiny.toml") +
-                          "' --data synthetic --batch 6 --cores 1 --workspace 1MiB ";
+const std::string tiny_run = "--model '" + source_path("tests/runtime/tiny.toml") +
+                             "' --data synthetic --batch 6 --cores 1 --workspace 1MiB ";
 
 bool eventually(const std::function<bool()>& condition) {
   for (int turn = 0; turn < 6000 && !condition(); ++turn)
@@ -74,7 +74,7 @@ class RunFaults : public testing::TestWithParam<Way> {
         "run --json "
         "--timeout {} {} >stdout.txt 2>stderr.txt </dev/null",
         scratch_.path().string(), way.cuda ? emulated_cuda() + " DPDEMO_EMULATED_GPUS=t4,t4,t4" : "",
-        way.mpi ? mpirun() + " -np 3" : "", DPDEMO_PROGRAM, small, timeout_seconds,
+        way.mpi ? mpirun() + " -np 3" : "", DPDEMO_PROGRAM, tiny_run, timeout_seconds,
         way.cuda ? "--deterministic " + way.flags : "--backend cpu");
     launcher = fork();
     if (launcher == 0) _exit(execl("/bin/sh", "sh", "-c", command.c_str(), nullptr));
@@ -163,7 +163,7 @@ INSTANTIATE_TEST_SUITE_P(Slow, RunFaults,
 // ---- Libraries that fail ----
 
 Outcome run_failing(const std::string& call) {
-  return run_dpdemo(Scratch(), small + "--gpus 2 --steps 20 --deterministic",
+  return run_dpdemo(Scratch(), tiny_run + "--gpus 2 --steps 20 --deterministic",
                     emulated_cuda() + " DPDEMO_EMULATED_FAIL=" + call);
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 using testing::HasSubstr;
 
-auto fails_as(Failure kind, const std::string& text) {
+auto fails_saying(Failure kind, const std::string& text) {
   return testing::Throws<Error>(testing::AllOf(testing::Property(&Error::kind, kind),
                                                testing::Property(&Error::what, HasSubstr(text))));
 }
@@ -48,8 +48,8 @@ TEST(TextFile, ReadsTheSameHoweverItWasSaved) {
                                          "a\xc2\xa0= \"\xc3\xa9\xf0\x9f\x98\x80\"\r\nb\r")),
             clean);
   EXPECT_THAT([&] { read_text_file(scratch.write("c", std::string(2 * MiB, ' '))); },
-              fails_as(Failure::input, "larger than"));
-  EXPECT_THAT([&] { read_text_file(scratch.path()); }, fails_as(Failure::input, "cannot read"));
+              fails_saying(Failure::input, "larger than"));
+  EXPECT_THAT([&] { read_text_file(scratch.path()); }, fails_saying(Failure::input, "cannot read"));
 }
 
 }  // namespace

@@ -80,11 +80,11 @@ TEST_F(Resume, DivergenceKeepsTheLastGoodCheckpoint) {
   EXPECT_TRUE(contents("run/checkpoints") == before);
   EXPECT_EQ(run("--resume run --lr 0.01 --weight-decay 0").exit_code, 0);
 
-  // fp16 skips these updates, so the state stays finite, but it is not saved again once the loss is not.
-  const Outcome skipping =
+  // The fp32 master weights stay finite, but their fp16 copy does not.
+  const Outcome too_large =
       run("--resume run --steps 40 --lr 1e20 --precision fp16 --loss-scale 1 --checkpoint-every 1");
-  EXPECT_EQ(skipping.exit_code, 5);
-  EXPECT_THAT(checkpoints(), ElementsAre("step-000004", "step-000005"));
+  EXPECT_EQ(too_large.exit_code, 5);
+  EXPECT_THAT(checkpoints(), ElementsAre("step-000002", "step-000004"));
 }
 
 TEST_F(Resume, ASignalFinishesTheStepAndSaysHowToGoOn) {
@@ -154,6 +154,13 @@ TEST_F(Resume, ARunThatEndsOnNanHasDiverged) {
     EXPECT_EQ(outcome.exit_code, 5) << flags;
     EXPECT_THAT(outcome.err, HasSubstr(reason));
   }
+
+  // fp16 skips the bad updates, so the state stays finite, but it is not saved again once the loss is not.
+  const Outcome skipping =
+      run(classifier + std::string("--model plain.toml --lr-schedule constant --precision fp16 "
+                                   "--loss-scale 1 --lr 1e4 --steps 40 --checkpoint-every 1 --out run"));
+  EXPECT_THAT(skipping.err, HasSubstr("at step 11"));
+  EXPECT_THAT(checkpoints(), ElementsAre("step-000001"));
 }
 
 TEST_F(Resume, OutputToAFullDiskIsNoInternalError) {
