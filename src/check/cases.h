@@ -16,10 +16,12 @@ namespace dpdemo::check {
 using Values = std::function<double(int64_t index)>;
 
 // The error that fp32 arithmetic may leave in a result before it is rounded to the output's type.
-// The default asks for the correctly rounded result.
+// The default asks for the correctly rounded result. Each is a few times the largest error that the CPU and
+// the emulated GPU make.
 struct Tolerance {
   double absolute = 0;
   double relative = 0;
+  double on_a_card = 0;  // more absolute error, for methods that only NVIDIA's real libraries may choose
 };
 
 struct Operand {

@@ -8,10 +8,6 @@
 namespace dpdemo::check {
 namespace {
 
-// x lies within 2 of `centre`. The moments that the cases supply put the mean within 0.5 of it and the
-// variance above 0.5, so with |gamma| below 1.5, x is scaled by at most this, and xhat is below 4.
-constexpr double largest_scale = 2.2;
-
 struct NormLayer {
   Shape shape;
   bool relu = false;
@@ -44,7 +40,7 @@ Operand moments(Table& table, const NormLayer& layer, const Shape& shape) {
 // Any stable method leaves an error in proportion to the mean. Subtracting the squared mean from the mean
 // of squares leaves one in proportion to its square, which is far beyond this.
 Tolerance moments_tolerance(double centre, int64_t rows) {
-  return {.absolute = roundoff * (16 * std::abs(centre) + 8 * (std::sqrt(rows) + 4))};
+  return {.absolute = roundoff * (std::abs(centre) + 8 * (std::sqrt(rows) + 4))};
 }
 
 void add_moments(Table& table, const NormLayer& layer) {
@@ -60,7 +56,7 @@ void add_merge(Table& table, int64_t channels, const std::vector<double>& counts
                double centre) {
   const auto ranks = static_cast<int64_t>(counts.size());
   const NormLayer layer{.centre = centre};
-  const Operand result = output(floats({2, channels}), moments_tolerance(centre, ranks));
+  const Operand result = output(floats({2, channels}), {.absolute = roundoff * (std::abs(centre) + 8)});
   table.add({op::MergeMoments{.share = 0.375F, .rows = rows},
              note_for(layer),
              {moments(table, layer, {ranks, 2, channels}), input(floats({ranks}), repeating(counts))},
@@ -96,8 +92,8 @@ Operand gammas(Table& table, int64_t channels) {
 void add_forward(Table& table, const NormLayer& layer) {
   const TensorType x = table.activations(layer.shape);
   const int64_t channels = x.channels();
-  // A back end may compute x * scale + shift, where both terms are as large as the scaled mean.
-  const Tolerance tolerance{.absolute = 4 * roundoff * largest_scale * (std::abs(layer.centre) + 6)};
+  // The mean has to be subtracted first, so the error does not grow with it. The results reach about 10.
+  const Tolerance tolerance{.absolute = 28 * roundoff};
   Case which{op::BatchNorm{layer.epsilon, layer.relu},
              note_for(layer),
              {input(x, spoiled(layer, images(table, layer))), moments(table, layer, {2, channels}),
@@ -132,7 +128,7 @@ void add_backward(Table& table, const NormLayer& layer) {
   add_sums(absent());
   if (layer.residual) add_sums(input(type, table.uniform()));
 
-  const Tolerance tolerance{.absolute = 8 * roundoff * largest_scale * (std::abs(layer.centre) + 4)};
+  const Tolerance tolerance{.absolute = 28 * roundoff};
   const Operand means = input(floats({2, channels}), table.uniform(-0.5, 0.5));
   table.add({op::BatchNormGrad{layer.epsilon},
              note_for(layer),

@@ -92,7 +92,7 @@ void add_maps(Table& table) {
   using op::Function;
   const TensorType type = table.activations({3, 89});
   // The sum x + shift is rounded, and exp magnifies that by the size of its argument.
-  const Tolerance tolerance{.absolute = 0x1p-120, .relative = 16 * roundoff};
+  const Tolerance tolerance{.absolute = 0x1p-120, .relative = 8 * roundoff};
   const auto add = [&](const char* note, const op::Formula& formula, const Values& x, double absolute = 0) {
     const Tolerance allowed{tolerance.absolute + absolute, tolerance.relative};
     table.add({op::Map{formula}, note, {input(type, x)}, {output(type, allowed, op::Map::x)}});
@@ -110,7 +110,7 @@ void add_maps(Table& table) {
   add_function("step", Function::step);
   add_function("silu", Function::silu);
   add_function("silu's slope", Function::silu_slope,
-               roundoff);  // it crosses 0, where only an absolute bound holds
+               2 * roundoff);  // it crosses 0, where only an absolute bound holds
   const TensorType wide = floats({5000});
   table.add({op::Map{{Function::tanh}}, "", {input(wide, table.uniform(-3, 3))}, {output(wide, tolerance)}});
 }

@@ -142,9 +142,7 @@ void add_leaky_relus(Table& table) {
   }
 }
 
-// `reach` is the size of the largest logit.
-void add_cross_entropy(Table& table, const char* note, const Shape& shape, const Values& values,
-                       double reach) {
+void add_cross_entropy(Table& table, const char* note, const Shape& shape, const Values& values) {
   const TensorType type = table.activations(shape);
   const int64_t images = shape[0];
   const float weight = 1.0F / static_cast<float>(images + 3);
@@ -152,11 +150,9 @@ void add_cross_entropy(Table& table, const char* note, const Shape& shape, const
   const Operand logits = input(type, values);
   const Operand labels = input({DType::i32, {images}}, table.integers(static_cast<double>(shape[1])));
 
-  // A log-probability is a difference of numbers as large as the logits. Through exp, its absolute error
-  // becomes a probability's relative error.
-  const double log_error = 4 * roundoff * (reach + 8);
-  const Tolerance loss{.absolute = log_error, .relative = 4 * roundoff * std::sqrt(images)};
-  const Tolerance gradient{.absolute = log_error * weight * loss_scale};
+  // The largest logit has to be subtracted first, so the error does not grow with the logits' size.
+  const Tolerance loss{.absolute = 12 * roundoff, .relative = roundoff * std::sqrt(images)};
+  const Tolerance gradient{.absolute = 8 * roundoff * weight * loss_scale};
   table.add({op::CrossEntropy{weight}, note, {logits, labels}, {output(floats({1}), loss)}});
   table.add({op::CrossEntropyGrad{weight},
              note,
@@ -177,11 +173,11 @@ void add_element_cases(Table& table) {
 
 void add_loss_cases(Table& table) {
   for (const Shape& shape : {Shape{1, 10}, {5, 1}, {7, 3}, {21, 72}, {9, 1000}, {1100, 10}}) {
-    add_cross_entropy(table, "", shape, table.uniform(-4, 4), 4);
+    add_cross_entropy(table, "", shape, table.uniform(-4, 4));
   }
-  add_cross_entropy(table, "exp would overflow", {6, 20}, table.uniform(-200, 200), 200);
-  add_cross_entropy(table, "exp would underflow", {6, 20}, table.uniform(-204, -196), 204);
-  add_cross_entropy(table, "NaN", {6, 10}, with(table.uniform(), 23, not_a_number), 1);
+  add_cross_entropy(table, "exp would overflow", {6, 20}, table.uniform(-200, 200));
+  add_cross_entropy(table, "exp would underflow", {6, 20}, table.uniform(-204, -196));
+  add_cross_entropy(table, "NaN", {6, 10}, with(table.uniform(), 23, not_a_number));
 }
 
 }  // namespace dpdemo::check

@@ -12,7 +12,7 @@ void add_resample(Table& table, const op::Resample& op, const Shape& x, int extr
   table.add({op,
              fmt::format("up {}, down {}, padding {}{}", op.up, op.down, op.padding, nan ? ", NaN" : ""),
              {input(table.activations(x), nan ? with(table.uniform(), 77, not_a_number) : table.uniform())},
-             {output(table.activations(y), {.absolute = 8 * roundoff * op.gain})}});
+             {output(table.activations(y), {.absolute = 4 * roundoff * op.gain})}});
 }
 
 void add_resamples(Table& table) {
@@ -36,14 +36,14 @@ void add_draws(Table& table) {
   constexpr int side = 28;
   for (const int64_t channels : {1, 3}) {
     for (const double probability : {0.0, 0.6, 1.0}) {
-      // A dozen roundings, of numbers that reach the image's side and 16 times a colour.
+      // A dozen roundings, of numbers that reach the image's side and several times a colour.
       const double error = probability == 0 ? 0 : 16 * roundoff;
       table.add({op::DrawAugmentation{0x123456789abcdefULL, side},
                  fmt::format("probability {}", probability),
                  {input({DType::u64, {samples}}, table.integers(0x1p53)),
                   input(floats({1}), constant(probability))},
                  {output(floats({samples, 6}), {.absolute = error * side}),
-                  output(floats({samples, channels * channels}), {.absolute = error * 16}),
+                  output(floats({samples, channels * channels}), {.absolute = error * 4}),
                   output(floats({samples, channels}), {.absolute = error})}});
     }
   }
@@ -63,7 +63,7 @@ void add_warps(Table& table) {
     const std::vector<Operand> in{input(type, table.uniform()), input(floats({shape[0], 6}), geometry),
                                   input(floats({shape[0], shape[3] * shape[3]}), table.uniform())};
     // A position of up to 64 is rounded a few times, and a weight is off by as much.
-    const Operand out = output(type, {.absolute = 256 * roundoff * static_cast<double>(shape[3])});
+    const Operand out = output(type, {.absolute = 160 * roundoff * static_cast<double>(shape[3])});
     table.add({op::Warp{}, "", in, {out}});
     table.add({op::WarpGrad{}, "", in, {out}});
   }

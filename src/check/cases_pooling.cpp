@@ -55,7 +55,7 @@ Case max_pool_grad(Table& table, const Shape& x, const Window& window, const Val
                    const char* note = "") {
   const Shape y = pooled(x, window);
   const int64_t overlap = divide_up(window.size, window.slide.stride);
-  const Tolerance tolerance{.absolute = overlap == 1 ? 0 : sum_error(overlap * overlap, 0.6)};
+  const Tolerance tolerance{.absolute = overlap == 1 ? 0 : static_cast<double>(overlap * overlap) * roundoff};
   return {op::MaxPoolGrad{window.slide, window.size},
           note_for(window, note),
           {input(table.activations(y), values), input({DType::u8, y}, random_choices(table, x, window))},
@@ -101,7 +101,7 @@ void add_average_pool(Table& table, const Shape& from, int64_t height, int64_t w
   const char* note = nan ? "NaN" : "";
   // Dividing by the window's size divides the sum's error too. Going back, an input gathers from several
   // windows only where the output is the larger.
-  const Tolerance forward{.absolute = sum_error(1, 0.6)};
+  const Tolerance forward{.absolute = 5 * roundoff};
   const Tolerance backward{.absolute = sum_error(divide_up(y.elements(), x.elements()), 0.6)};
   table.add({op::AveragePool{}, note, {input(x, values())}, {output(y, forward)}});
   table.add({op::AveragePoolGrad{}, note, {input(y, values())}, {output(x, backward)}});

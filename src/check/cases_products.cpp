@@ -8,16 +8,21 @@
 namespace dpdemo::check {
 namespace {
 
+// Who may use Winograd's method, whose transforms magnify rounding.
+struct Winograd {
+  bool cpu = false;
+  bool cudnn = false;
+};
+
 // For sums of `count` products of values in [-1, 1].
-Tolerance product_tolerance(Precision precision, int64_t count, bool winograd = false) {
+Tolerance product_tolerance(Precision precision, int64_t count, Winograd winograd = {}) {
   constexpr double term = 1.0 / 3;
   const double typical = term * std::sqrt(count);
-  Tolerance tolerance{.absolute = sum_error(count, term)};
+  Tolerance tolerance{.absolute = sum_error(count, term) + (winograd.cpu ? 256 * roundoff * typical : 0)};
   switch (precision) {
     case Precision::fp32:
-      // Winograd's transforms magnify rounding some hundred times. An fp32 convolution that secretly runs
-      // in tf32 is still several times further off than this.
-      if (winograd) tolerance.absolute += 0x1p-13 * typical;
+      // A convolution that secretly runs in tf32 is still several times further off than this.
+      if (winograd.cudnn) tolerance.on_a_card = 0x1p-13 * typical;
       break;
     case Precision::tf32:
       // Both factors lose up to 2^-10. Cutting them short, as tensor cores may, also shrinks the whole sum.
@@ -27,7 +32,7 @@ Tolerance product_tolerance(Precision precision, int64_t count, bool winograd = 
     case Precision::fp16:
     case Precision::bf16:
       // Products are exact in fp32, but NVIDIA's libraries may store a part of a split sum in 16 bits.
-      tolerance.absolute += unit_roundoff(activation_type(precision)) * typical;
+      tolerance.on_a_card = unit_roundoff(activation_type(precision)) * typical;
   }
   return tolerance;
 }
@@ -56,12 +61,16 @@ void add_convolution(Table& table, const ConvLayer& layer) {
   const auto images = [&](const TensorType& type) {
     return input(type, layer.nan ? first_image_nan(type, table.uniform()) : table.uniform());
   };
-  const bool winograd = layer.size == 3 || (layer.size > 3 && slide.stride == 2 && x.channels() % 32 == 0);
+  // The CPU back end's tests hold the first of these to its own rule, cpu::suits_winograd.
+  const bool usual = layer.size == 3 && slide.stride == 1;
+  const bool whole_groups = x.channels() % 32 == 0 && layer.filters % 32 == 0;
+  const Winograd winograd{.cpu = whole_groups && (usual || (layer.size > 3 && slide.stride == 2)),
+                          .cudnn = usual};
   const auto sums = [&](const TensorType& type, int64_t count) {
     return output(type, product_tolerance(table.precision(), count, winograd));
   };
-  const std::string note =
-      fmt::format("stride {}, padding {}{}", slide.stride, slide.padding, layer.nan ? ", NaN" : "");
+  const std::string note = fmt::format("stride {}, padding {}{}{}", slide.stride, slide.padding,
+                                       winograd.cpu ? ", Winograd" : "", layer.nan ? ", NaN" : "");
   const Operand filters = input(w, table.uniform());
   const int64_t taps = layer.size * layer.size;
   table.add({op::Conv{slide}, note, {images(x), filters}, {sums(y, taps * x.channels())}});

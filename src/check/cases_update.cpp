@@ -13,9 +13,9 @@ constexpr StepState first_step{.learning_rate = 0.1F};
 constexpr StepState later_step{.loss_scale = 1024, .learning_rate = 0.1F, .updates = 6, .clean_steps = 3};
 constexpr StepState overflowed{.loss_scale = 1024, .overflow = 2, .learning_rate = 0.1F, .updates = 6};
 
-// A few operations on numbers near 1. A skipped step has to keep every bit.
-Tolerance update_tolerance(const StepState& state) {
-  return state.overflow != 0 ? Tolerance{} : Tolerance{.absolute = 8 * roundoff, .relative = 8 * roundoff};
+// So many roundings of numbers near 1. A skipped step has to keep every bit.
+Tolerance update_tolerance(const StepState& state, double roundings = 2) {
+  return {.absolute = state.overflow != 0 ? 0 : roundings * roundoff};
 }
 
 // Never near 0, where Adam's first step jumps from one sign to the other.
@@ -49,11 +49,13 @@ void add_check_finite(Table& table) {
 
 void add_sgd(Table& table) {
   const auto add = [&](const char* note, const op::Sgd& sgd, int64_t length, const StepState& state) {
-    const auto buffer = [&] { return updated(floats({length}), table.uniform(), update_tolerance(state)); };
+    const auto buffer = [&](double roundings) {
+      return updated(floats({length}), table.uniform(), update_tolerance(state, roundings));
+    };
     table.add({sgd,
                note,
                {gradients(table, length, state), step_state(state)},
-               {buffer(), sgd.momentum != 0 ? buffer() : absent(), working_weights(table, length, state)}});
+               {buffer(2), sgd.momentum != 0 ? buffer(4) : absent(), working_weights(table, length, state)}});
   };
   const op::Sgd full{.momentum = 0.9F, .weight_decay = 0.05F};
   add("plain", {}, odd_length, first_step);
@@ -69,7 +71,7 @@ void add_adam(Table& table) {
     const Tolerance tolerance = update_tolerance(state);
     const bool fresh = state.updates == 0;
     // The second moment is a sum of positive terms, so it is right relative to its own size, however small.
-    const Tolerance relative{.relative = tolerance.relative};
+    const Tolerance relative{.relative = 3 * tolerance.absolute};
     table.add({adam,
                note,
                {gradients(table, length, state), step_state(state)},

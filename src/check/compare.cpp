@@ -18,7 +18,7 @@ bool matches(double actual, double expected, DType type, const Tolerance& tolera
     // The two may err in opposite directions, and the expected value has been rounded already. Below
     // 2^-14, fp16's spacing stops shrinking.
     const double magnitude = type == DType::f16 ? std::fmax(std::abs(expected), 0x1p-14) : std::abs(expected);
-    slack = 2 * slack + unit_roundoff(type) * magnitude;
+    slack = 2 * (slack + tolerance.on_a_card) + unit_roundoff(type) * magnitude;
   }
   return actual >= rounded(type, expected - slack) && actual <= rounded(type, expected + slack);
 }

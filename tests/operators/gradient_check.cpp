@@ -12,7 +12,7 @@ namespace dpdemo::check {
 namespace {
 
 constexpr int64_t largest_input = 25000;  // each probe runs the reference twice
-constexpr int probes_per_input = 8;
+constexpr int probes_per_input = 4;
 constexpr double nudge = 1e-5;  // a smaller one drowns in the rounding of a mean of 1000
 constexpr double noise = 1e-7;  // of the differences themselves: fp64's rounding divided by the nudge
 

@@ -21,6 +21,10 @@ struct GradientFindings {
   std::vector<op::Slot> needed;  // the operands that its gradient's nodes read
 };
 
+// The error that a back end's fp32 may leave. Batch norm is the least accurate, where the mean is 1000
+// deviations from 0.
+inline double gradient_tolerance(std::string_view name) { return name == "batch_norm" ? 6e-5 : 2e-5; }
+
 // Makes each fp32 case of the table that has a derivative into a graph, and has graph/gradient.cpp
 // differentiate it. Runs those nodes through `evaluate`, and compares the gradients with central differences
 // of the fp64 reference. `only` narrows it to the operator of that name.

@@ -128,7 +128,7 @@ TEST(OperatorTable, GradientsMatchFiniteDifferencesAndReadWhatTheTraitsSay) {
     if (!gradient.exists || !seen.insert(name).second) continue;
     ASSERT_TRUE(report.contains(name)) << name << " has no case that can be probed";
     const GradientFindings& findings = report.at(name);
-    EXPECT_LT(findings.error, 1e-6) << findings.worst_case;
+    EXPECT_LT(findings.error, 1e-8) << findings.worst_case;
     EXPECT_THAT(findings.needed,
                 testing::UnorderedElementsAreArray(gradient.needs.begin(), gradient.needs.end()))
         << name;
@@ -140,7 +140,41 @@ TEST(OperatorTable, FiniteDifferencesCatchAWrongGradient) {
     if (auto* sums = std::get_if<op::BatchNormSums>(&op)) ++sums->rows;
     return reference(op, in, out);
   };
-  EXPECT_GT(check_gradients(miscounting, "batch_norm").at("batch_norm").error, 3e-4);
+  EXPECT_GT(check_gradients(miscounting, "batch_norm").at("batch_norm").error,
+            gradient_tolerance("batch_norm"));
+}
+
+TEST(OperatorTable, FiniteDifferencesCatchAGradientThatIsATenthOfAPercentTooLarge) {
+  for (const auto& [forward, backward] : {std::pair{"batch_norm", "batch_norm_grad"},
+                                          {"max_pool", "max_pool_grad"},
+                                          {"cross_entropy", "cross_entropy_grad"},
+                                          {"map", "multiply_add"}}) {
+    const Evaluate scaling = [name = backward](const Op& op, const HostTensors& in, const HostTensors& out) {
+      HostTensors results = reference(op, in, out);
+      for (double& value : results[op::result.index].values) value *= name_of(op) == name ? 1.001 : 1;
+      return results;
+    };
+    EXPECT_GT(check_gradients(scaling, forward).at(forward).error, gradient_tolerance(forward)) << forward;
+  }
+}
+
+// Gradients are made of nearly all the operators, so each output of each case is scaled in its turn.
+TEST(OperatorTable, EveryCaseCatchesAWrongScale) {
+  for (Precision precision : precisions) {
+    const double scale = precision == Precision::fp32 ? 1.005 : 1.05;
+    for (const Case& which : operator_cases(precision)) {
+      const HostTensors expected = reference(which);
+      for (size_t output = 0; output < expected.size(); ++output) {
+        HostTensor wrong = expected[output];
+        const auto shows_scale = [](double value) { return std::isnormal(value); };
+        if (unit_roundoff(wrong.dtype) == 0 || std::ranges::none_of(wrong.values, shows_scale)) continue;
+        for (double& value : wrong.values) value = rounded(wrong.dtype, scale * value);
+        const Case alone{which.op, "", {}, {which.out[output]}};
+        EXPECT_TRUE(find_mismatch(alone, {wrong}, {expected[output]}, Oracle::exact))
+            << to_string(which) << ", output " << output;
+      }
+    }
+  }
 }
 
 TEST(OperatorTable, MergedMomentsAreThoseOfAllRows) {
@@ -194,6 +228,12 @@ TEST(Comparison, TwoDevicesMayRoundToNeighboursUnlessTheResultIsExact) {
   EXPECT_TRUE(accepts(DType::bf16, 1 + 0x1p-7, 1, small, Oracle::device));
   EXPECT_FALSE(accepts(DType::bf16, 1 + 0x1p-6, 1, small, Oracle::device));
   EXPECT_FALSE(accepts(DType::bf16, 1 + 0x1p-7, 1, {}, Oracle::device));
+}
+
+TEST(Comparison, OnlyARealCardGetsTheAllowanceForItsLibraries) {
+  const Tolerance tolerance{.absolute = 1e-6, .on_a_card = 1e-3};
+  EXPECT_TRUE(accepts(DType::f32, 1.001, 1, tolerance, Oracle::device));
+  EXPECT_FALSE(accepts(DType::f32, 1.001, 1, tolerance, Oracle::exact));
 }
 
 TEST(Runner, CatchesStrayWrites) {

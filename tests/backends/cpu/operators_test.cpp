@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/winograd.h"
 #include "check/compare.h"
 #include "check/runner.h"
 #include "check/table.h"
@@ -121,6 +122,17 @@ void expect_small_error(const Shape& in, int64_t side, op::Slide slide) {
       size += std::pow(expected[i], 2);
     }
     EXPECT_LT(std::sqrt(error / size), 1e-6) << to_string(which);
+  }
+}
+
+TEST(CpuWinograd, IsAllowedItsLargerErrorOnlyWhereItRuns) {
+  for (const Case& which : operator_cases(Precision::fp32)) {
+    const std::optional<ConvolutionOp> conv = as_convolution(which.op);
+    if (!conv) continue;
+    const auto array = [&](op::Slot operand) { return Array{*which[operand].type}; };
+    EXPECT_EQ(which.note.find("Winograd") != std::string::npos,
+              cpu::suits_winograd({conv->slide, conv->pass, array(conv->x), array(conv->w), array(conv->y)}))
+        << to_string(which);
   }
 }
 
