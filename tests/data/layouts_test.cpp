@@ -170,5 +170,43 @@ TEST_F(Layout, TheFingerprintSurvivesAMoveAndNoticesAChange) {
             "the content");
 }
 
+TEST_F(Layout, PartsAreFoundAmongOtherFolders) {
+  const auto make_with = [&](const std::string& train, const std::string& test) {
+    make({train + "/cat/1.png", train + "/dog/1.png", test + "/cat/1.png", test + "/dog/1.png",
+          test + "/dog/2.png", "a/1.png", "b/1.png", "c/1.png", "d/1.png"});
+  };
+  make_with("seg_train", "seg_test");
+  EXPECT_EQ(read(), "cat:1 dog:2 | cat:3 dog:4 dog:5");
+  make_with("lernen", "pruefen");
+  follow("--data '");
+  EXPECT_EQ(read(), "cat:1 dog:2");
+}
+
+TEST_F(Layout, TheUsualNamesOfATestPartWin) {
+  for (const auto& [rare, usual] : Files{{"dev", "test"}, {"eval", "val"}, {"holdout", "testing"}}) {
+    make({"train/a/1.png", "train/b/1.png", rare + "/a/1.png", usual + "/a/1.png"});
+    EXPECT_EQ(read(), "a:1 b:2 | a:4") << rare;
+  }
+}
+
+TEST_F(Layout, APartOrACopyAmongTheClassesIsNoClass) {
+  make({"cat/1.png", "dog/1.png", "test/cat/1.png", "test/dog/1.png"});
+  EXPECT_EQ(read(), "cat:1 dog:2 | cat:3 dog:4");
+  make({"daisy/1.png", "rose/1.png", "flowers/daisy/1.png", "flowers/rose/1.png"});
+  follow("--data '");
+  EXPECT_EQ(read(), "daisy:3 rose:4");
+  for (const std::string part : {"test", "test_images", "validation"}) {
+    make({"cat/1.png", "dog/1.png", part + "/1.png"});
+    follow("--labels folders");
+    EXPECT_THAT(open().classes, testing::ElementsAre("cat", "dog", part));
+  }
+  for (const auto& [first, second] : Files{{"control", "test"}, {"invalid", "valid"}, {"10000", "50000"}}) {
+    make({first + "/1.png", second + "/1.png"});
+    EXPECT_THAT(open().classes, testing::ElementsAre(first, second));
+  }
+  make({"00000/000000000.png", "00001/000010000.png"});
+  expect_refusal("pieces of one set");
+}
+
 }  // namespace
 }  // namespace dpdemo

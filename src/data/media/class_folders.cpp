@@ -24,12 +24,22 @@ struct Folder {
   }
 
   Folder enter(const std::string& name) const { return {path + name + '/', subfolders.at(name)}; }
-  // True of a part such as train/, and not of a class, even one of railway trains.
-  bool holds_folders() const {
+  size_t nested_files() const {
     size_t nested = 0;
     for (const auto& [name, files] : subfolders) nested += files.size();
-    return nested > loose.size();
+    return nested;
   }
+  // True of a part such as train/, and not of a class, even one of railway trains.
+  bool holds_folders() const { return nested_files() > loose.size(); }
+
+  // With only the subfolders whose names pass the test.
+  template <class Test>
+  Folder only(Test test) const {
+    Folder kept = *this;
+    std::erase_if(kept.subfolders, [&](const auto& subfolder) { return !test(subfolder.first); });
+    return kept;
+  }
+  bool has_most_files_of(const Folder& whole) const { return 2 * nested_files() > whole.nested_files(); }
 
   template <class Test>
   size_t count_names(Test test) const {
@@ -59,7 +69,9 @@ Folder unwrapped(Folder folder) {
 // The subfolders that are that part and hold class folders. Those with the plainest names come first.
 std::vector<Folder> find_parts(const Folder& top, Part part) {
   // Among many other folders, a train_station is a class.
-  const bool among_parts = top.subfolders.size() <= 2 * top.count_names(is_part_name) + 1;
+  const Folder named = top.only(is_part_name);
+  const bool among_parts =
+      top.subfolders.size() <= 2 * named.subfolders.size() + 1 || named.has_most_files_of(top);
   std::vector<Folder> parts;
   for (const bool plain : {true, false}) {
     for (const auto& [name, files] : top.subfolders) {
@@ -73,14 +85,32 @@ std::vector<Folder> find_parts(const Folder& top, Part part) {
   return parts;
 }
 
-// StyleGAN's tools and FFHQ put a thousand images in each numbered folder.
+// StyleGAN's tools write 00001/img00001000.png, FFHQ has 01000/01000.png, and img2dataset
+// 00001/000010000.jpg.
 bool are_shards(const Folder& folder) {
   if (folder.all_names(is_piece_name)) return true;
   return folder.all_names([&](const std::string& name) {
-    const std::string file = folder.subfolders.at(name)[0]->file_name();
-    const bool from_stylegan = file.size() == 15 && file.starts_with("img") && is_digits(file.substr(3, 8));
-    return name.size() == 5 && is_digits(name) && (from_stylegan || name.ends_with("000"));
+    const std::string_view stem = media_stem(folder.subfolders.at(name)[0]->path);
+    const bool from_stylegan = stem.size() == 11 && stem.starts_with("img") && is_digits(stem.substr(3));
+    const bool from_ffhq = name.ends_with("000") && folder.subfolders.contains("00000");  // unlike banknotes
+    const bool from_img2dataset = stem.size() == 9 && stem.starts_with(name) && is_digits(stem);
+    return name.size() == 5 && is_digits(name) && (from_stylegan || from_ffhq || from_img2dataset);
   });
+}
+
+// As in cat/ and dog/, beside a folder that has cat/ and dog/ once more.
+bool repeats_classes_of(const Folder& top, const Folder& inside) {
+  return inside.holds_folders() && inside.subfolders.size() >= 2 &&
+         inside.all_names([&](const std::string& name) {
+           return top.subfolders.contains(name) && !inside.path.starts_with(top.path + name + '/');
+         });
+}
+
+// A class may be named "train" or "valid". It may be "test" too, beside "control" or among many words.
+bool is_part_among_classes(const std::string& name, size_t folders) {
+  constexpr size_t many_words = 30;
+  const bool plausible = lower_case(name) == "test" && (folders == 2 || folders > many_words);
+  return names_only_a_part(name) && !is_everyday_word(name) && !plausible;
 }
 
 // As in a/cat, a/dog, b/cat and b/dog, where either level could be the classes. Parts, pieces and years are
@@ -89,7 +119,6 @@ bool share_subfolders(const Folder& folder) {
   std::map<std::string, size_t> holders;
   for (const auto& [name, files] : folder.subfolders) {
     const Folder inside = unwrapped(folder.enter(name));
-    if (!inside.holds_folders()) continue;
     for (const auto& [inner, inner_files] : inside.subfolders) {
       const bool year = inner.size() == 4 && is_digits(inner) && inner.starts_with("20");
       if (!names_only_a_part(inner) && !is_piece_name(inner) && !year) ++holders[inner];
@@ -106,9 +135,15 @@ class Sorter {
 
   ClassFolders sort(const Entries& files) {
     const Folder top = unwrapped({"", files});
-    const std::vector<Folder> training = find_parts(top, Part::train);
+    std::vector<Folder> training = find_parts(top, Part::train);
     std::vector<Folder> tests = find_parts(top, Part::validation);
     std::ranges::move(find_parts(top, Part::test), std::back_inserter(tests));
+    std::ranges::stable_partition(
+        tests, [&](const Folder& test) { return !is_rare_part_name(test.path.substr(top.path.size())); });
+    if (training.empty() && !trusting_ && !tests.empty() && repeats_classes_of(top, tests[0])) {
+      training.push_back(top.only(
+          [&](const std::string& name) { return !is_part_name(name) || !top.enter(name).holds_folders(); }));
+    }
     if (!training.empty()) {
       take_classes(training[0], Part::train);
       for (const Folder& test : tests) {
@@ -175,19 +210,30 @@ class Sorter {
     }
     for (const auto& [subfolder, files] : folder.subfolders) {
       const Folder inside = unwrapped(folder.enter(subfolder));
-      if (is_container_name(subfolder) || !find_parts(inside, Part::train).empty()) {
+      if (is_container_name(subfolder) || !find_parts(inside, Part::train).empty() ||
+          repeats_classes_of(folder, inside)) {
         return fmt::format(
-            "'{}' looks like a whole data set, and not like a class. To use it alone, {}. If it is "
-            "a class, add --labels folders.",
+            "'{}' looks like a whole data set, and not like a class. To use it alone, {}. To do without "
+            "it, move it out. If it is a class, add --labels folders.",
             tree_.name(folder.path + subfolder), give_folder(folder.enter(subfolder)));
       }
+      if (is_part_among_classes(subfolder, count)) {
+        return fmt::format(
+            "'{}' is named like a part of the data, and not like a class. Move it out. If it is a class, add "
+            "--labels folders.",
+            tree_.name(folder.path + subfolder));
+      }
     }
-    if (!share_subfolders(folder)) return "";
+    // Folders of figures or of unlabelled files may lie beside the two levels.
+    const Folder deep =
+        folder.only([&](const std::string& item) { return folder.enter(item).holds_folders(); });
+    if (!share_subfolders(deep) || (deep.subfolders.size() + 1 < count && !deep.has_most_files_of(folder)))
+      return "";
     return fmt::format(
         "the folders in '{}', such as {}, have subfolders of the same names, so either level could be the "
         "classes. If they are the training and test sets, rename them train and test. To use only one, {}. "
         "{}",
-        name, folder.first_names(), give_folder(folder.enter(folder.subfolders.begin()->first)), otherwise);
+        name, deep.first_names(), give_folder(deep.enter(deep.subfolders.begin()->first)), otherwise);
   }
 
   void take_test(const Folder& folder, const Folder& training) {

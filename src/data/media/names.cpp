@@ -74,6 +74,16 @@ bool names_only_a_part(std::string_view name) {
   return part_named(name) != Part::none && std::ranges::all_of(words_of(name), says_no_more);
 }
 
+bool is_rare_part_name(std::string_view name) {
+  return std::ranges::any_of(words_of(name), [](const std::string& word) {
+    return part_of_word(word) != Part::none && !word.starts_with("val") && !word.starts_with("test");
+  });
+}
+
+bool is_everyday_word(std::string_view name) {
+  return is_listed(lower_case(name), "train training valid val dev");
+}
+
 Part part_on_path(std::string_view path) {
   for (size_t end = path.find('/'); end != std::string_view::npos; end = path.find('/')) {
     if (const Part part = part_named(path.substr(0, end)); part != Part::none) return part;

@@ -13,6 +13,10 @@ enum class Part { none, train, validation, test };
 Part part_named(std::string_view name);
 // Whether the name says nothing else. "test_images" does not, and "test_tube" does.
 bool names_only_a_part(std::string_view name);
+// "dev", "eval" and "holdout", which give way to "val" and "test".
+bool is_rare_part_name(std::string_view name);
+// A part's name that may as well be a vehicle's, a verdict or a person's.
+bool is_everyday_word(std::string_view name);
 // That of the first folder on the path that names one.
 Part part_on_path(std::string_view path);
 
