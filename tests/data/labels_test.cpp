@@ -153,5 +153,13 @@ TEST_F(LabelTables, ACompetitionsMadeUpLabelsAreNotUsed) {
   EXPECT_EQ(read(), "0:1 1:2 | 1:3 0:4");
 }
 
+TEST_F(LabelTables, AFileInNoPartDoesNotMixTheParts) {
+  give("file,set,pet\n01,train,cat\n02,train,dog\n03,test,dog\n04,,cat\n");
+  EXPECT_EQ(read(), "cat:1 dog:2 cat:4 | dog:3");
+  make({"cat/train/a.png", "dog/train/a.png", "cat/test/a.png", "dog/test/a.png", "dog/b.png"});
+  EXPECT_EQ(read(), "cat:1 dog:5 dog:2 | cat:3 dog:4");
+  EXPECT_THAT(open().notes, has_note("1 file in no part"));
+}
+
 }  // namespace
 }  // namespace dpdemo

@@ -210,8 +210,28 @@ class Labeller {
     return advice.empty() ? "Or give --labels a CSV file with each file's name and class." : advice;
   }
 
-  // Parts count only if every file has one, since a folder named test_tube is no part.
+  // A folder named test_tube is no part. But where a class has files for both training and testing, the
+  // parts are meant, and a file that is in neither must not undo them.
+  void train_on_files_without_part() {
+    std::set<std::string_view> trained;
+    for (const NamedFile& item : train_) {
+      if (item.part == Part::train) trained.insert(item.label);
+    }
+    const auto is_tested_too = [&](const NamedFile& item) {
+      return (item.part == Part::validation || item.part == Part::test) && trained.contains(item.label);
+    };
+    const auto first = std::ranges::find(train_, Part::none, &NamedFile::part);
+    if (first == train_.end() || std::ranges::none_of(train_, is_tested_too)) return;
+    data_.notes.push_back(fmt::format(
+        "The training set includes {} in no part, such as '{}'.",
+        counted(std::ranges::count(train_, Part::none, &NamedFile::part), "file"), tree_.name(*first->file)));
+    for (NamedFile& item : train_) {
+      if (item.part == Part::none) item.part = Part::train;
+    }
+  }
+
   void divide() {
+    train_on_files_without_part();
     const auto count = [&](Part part) { return std::ranges::count(train_, part, &NamedFile::part); };
     if (count(Part::none) > 0 || (count(Part::train) == 0 && !request_.evaluate_only)) return;
     const Part tested = count(Part::validation) > 0 ? Part::validation : Part::test;
