@@ -116,5 +116,12 @@ TEST_F(Published, UrbanSound8KHasFoldsThatAreNoClasses) {
   EXPECT_EQ(read(), "gun_shot dog_bark dog_bark");
 }
 
+TEST_F(Published, BreastUltrasoundHasMasksAmongItsImages) {
+  make({"benign/benign (1).png", "benign/benign (1)_mask.png", "benign/benign (1)_mask_1.png",
+        "normal/normal (1).png", "normal/with_mask.png"});
+  EXPECT_EQ(read(), "benign:1 normal:4 normal:5");
+  EXPECT_THAT(data_notes(open()), has_note("2 files with the mask of another image"));
+}
+
 }  // namespace
 }  // namespace dpdemo

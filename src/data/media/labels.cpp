@@ -156,7 +156,8 @@ class Labeller {
   }
 
   void follow_folders() {
-    ClassFolders folders = sort_into_classes(tree_, files_, request_);
+    ClassFolders folders =
+        sort_into_classes(tree_, request_.early_reading ? files_ : left_out_.without_masks(files_), request_);
     if (!request_.early_reading) left_out_.check_class_folders(folders, request_.skip_bad);
     if (request_.labels.empty() && !request_.early_reading) {
       for (const LabelTable& table : tables()) {

@@ -36,6 +36,17 @@ std::pair<std::string_view, std::string_view> parent_and_name(std::string_view f
 
 bool is_unread(const FileTree::Entry* file) { return is_unread_extension(extension_of(file->path)); }
 
+bool is_mask(const FileTree& tree, const FileTree::Entry& file) {
+  const size_t suffix = file.file_name().rfind("_mask");
+  if (suffix == std::string::npos) return false;
+  const std::string image = file.path.substr(0, file.folder().size() + suffix) + '.';
+  auto other = std::ranges::lower_bound(tree.files(), image, {}, &FileTree::Entry::path);
+  for (; other != tree.files().end() && other->path.starts_with(image); ++other) {
+    if (is_picture_extension(extension_of(other->path))) return true;
+  }
+  return false;
+}
+
 bool is_run_config(const FileTree& tree, const FileTree::Entry& file) {
   constexpr std::string_view opening = "# Repeat this run with: dpdemo";
   return file.path.ends_with("config.toml") && file.bytes > 0 &&
@@ -82,6 +93,14 @@ Entries LeftOutFiles::without_annotations() {
   }
   if (kept.empty()) return media_;
   add(others, "in folders of masks or background noise");
+  return kept;
+}
+
+Entries LeftOutFiles::without_masks(const Entries& files) {
+  Entries kept;
+  Entries masks;
+  for (const FileTree::Entry* file : files) (is_mask(tree_, *file) ? masks : kept).push_back(file);
+  add(masks, "with the mask of another image");
   return kept;
 }
 

@@ -11,6 +11,8 @@ class LeftOutFiles {
 
   // The images or recordings, without masks that lie beside a folder of images, and without background noise.
   Entries without_annotations();
+  // Without those such as 12_mask.png, where 12.png lies beside it.
+  Entries without_masks(const Entries& files);
   // Fails if a class, or a whole part, is in a format that has no decoder. Names other folders that are no
   // class.
   void check_class_folders(const ClassFolders& folders, bool skip_bad);
