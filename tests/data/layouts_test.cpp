@@ -208,5 +208,11 @@ TEST_F(Layout, APartOrACopyAmongTheClassesIsNoClass) {
   expect_refusal("pieces of one set");
 }
 
+TEST_F(Layout, PicturesGeneratedIntoTheDatasOwnFolderAreNotData) {
+  make({"photo.png", "seed-0000.png", "grid.png"});
+  request_.needs_labels = false;
+  EXPECT_EQ(read(), "0:1");
+}
+
 }  // namespace
 }  // namespace dpdemo

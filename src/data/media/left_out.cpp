@@ -162,41 +162,51 @@ void LeftOutFiles::report(const LabelledFiles& used) {
 }
 
 std::vector<LeftOut> remove_own_output(FileTree& tree) {
-  std::set<std::string> runs;
-  std::set<std::string> with_grid;
-  std::set<std::string> generated;
+  std::vector<LeftOut> removed;
+  const auto remove = [&](const std::string& noun, const std::string& what, const auto& is_one) {
+    LeftOut files;
+    tree.remove_if([&](const FileTree::Entry& file) {
+      if (!is_one(file)) return false;
+      if (files.count++ == 0) files.example = tree.name(file);
+      return true;
+    });
+    files.what = plural(files.count, noun) + ' ' + what;
+    if (files.count > 0) removed.push_back(files);
+  };
+
+  std::set<std::string, std::less<>> runs;
+  std::set<std::string, std::less<>> with_grid;
+  std::set<std::string, std::less<>> generated;
   for (const FileTree::Entry& file : tree.files()) {
     if (is_run_config(tree, file)) runs.emplace(file.folder());
     // grid.png comes before the seeds in the tree's order.
     if (file.file_name() == "grid.png") with_grid.emplace(file.folder());
-    if (is_generated_picture(file) && with_grid.contains(std::string(file.folder())))
-      generated.emplace(file.folder());
+    if (is_generated_picture(file) && with_grid.contains(file.folder())) generated.emplace(file.folder());
   }
   if (runs.empty() && generated.empty()) return {};
 
-  LeftOut from_runs;
-  LeftOut pictures;
-  const auto is_run = [&](std::string_view folder) { return runs.contains(std::string(folder)); };
-  tree.remove_if([&](const FileTree::Entry& file) {
+  const auto is_run = [&](std::string_view folder) { return runs.contains(folder); };
+  remove("file", "of dpdemo's own runs", [&](const FileTree::Entry& file) {
     // A run that was saved in the data's own folder has these among the data.
     const bool of_top_run =
         is_run("") && (file.path.starts_with("samples/step-") || file.path == "samples.png" ||
                        file.path == "metrics.csv" || file.path.starts_with("checkpoints/"));
-    // Whoever gives --data the very folder of generated pictures means them.
-    const bool drawn =
-        generated.contains(std::string(file.folder())) &&
-        (file.file_name() == "grid.png" || (is_generated_picture(file) && !file.folder().empty()));
-    LeftOut* kind = of_top_run || !outermost_folder(file.path, is_run).empty() ? &from_runs
-                    : drawn                                                    ? &pictures
-                                                                               : nullptr;
-    if (kind != nullptr && kind->count++ == 0) kind->example = tree.name(file);
-    return kind != nullptr;
+    return of_top_run || !outermost_folder(file.path, is_run).empty();
   });
-  from_runs.what = plural(from_runs.count, "file") + " of dpdemo's own runs";
-  pictures.what =
-      plural(pictures.count, "picture") + " that dpdemo generated (delete grid.png to use those beside it)";
-  std::vector<LeftOut> removed{from_runs, pictures};
-  std::erase_if(removed, [](const LeftOut& item) { return item.count == 0; });
+
+  const auto is_drawn = [&](const FileTree::Entry& file) {
+    return generated.contains(file.folder()) &&
+           (file.file_name() == "grid.png" || is_generated_picture(file));
+  };
+  // Whoever gives --data the very folder of generated pictures means them, unless it holds other pictures
+  // too.
+  const bool meant = std::ranges::all_of(tree.files(), [&](const FileTree::Entry& file) {
+    return is_drawn(file) || !is_picture_extension(extension_of(file.path));
+  });
+  remove("picture", "that dpdemo generated (delete grid.png to use those beside it)",
+         [&](const FileTree::Entry& file) {
+           return is_drawn(file) && !(meant && file.folder().empty() && is_generated_picture(file));
+         });
   return removed;
 }
 
