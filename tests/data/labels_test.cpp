@@ -161,5 +161,22 @@ TEST_F(LabelTables, AFileInNoPartDoesNotMixTheParts) {
   EXPECT_THAT(open().notes, has_note("1 file in no part"));
 }
 
+TEST_F(LabelTables, AWholePathTellsAnyNumberOfNamesakesApart) {
+  std::vector<std::string> images;
+  std::string table;
+  for (int i = 10; i < 30; ++i) {
+    images.push_back(fmt::format("s{}/img/1.png", i));
+    table += fmt::format("/home/me/{},{}\n", images.back(), i == 10 || i == 29 ? "ill" : "well");
+  }
+  make(images);
+  request_.labels = write("labels.csv", table);
+  EXPECT_THAT(read(), testing::AllOf(testing::HasSubstr("ill:1 "), testing::HasSubstr("ill:20 ")));
+}
+
+TEST_F(LabelTables, ARowOfUnitsIsNotTheHeader) {
+  give("file,label,size\n-,-,kB\n01.png,cat,7\n02.png,dog,7\n03.png,dog,8\n04.png,cat,9\n");
+  EXPECT_EQ(read(), "cat:1 dog:2 dog:3 cat:4");
+}
+
 }  // namespace
 }  // namespace dpdemo

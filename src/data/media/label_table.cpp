@@ -20,10 +20,14 @@ std::string stem_key(std::string_view path) {
   return stem;
 }
 
-// "cat/1" for "train/Cat/01.jpg".
-std::string folder_key(std::string_view path) {
-  const std::string_view folder = path.substr(0, path.rfind('/'));
-  return lower_case(composed(std::string(folder.substr(folder.rfind('/') + 1)))) + '/' + stem_key(path);
+// With one folder, "cat/1" for "train/Cat/01.jpg".
+std::string key_of(std::string_view path, int64_t folders) {
+  std::string key = stem_key(path);
+  for (; folders > 0; --folders) {
+    path = path.substr(0, path.rfind('/'));
+    key.insert(0, lower_case(composed(std::string(path.substr(path.rfind('/') + 1)))) + '/');
+  }
+  return key;
 }
 
 std::string_view without_extension(std::string_view path) {
@@ -93,20 +97,29 @@ std::vector<LabelTable> find_tables_beside(const std::filesystem::path& root, co
   return tables;
 }
 
+void FileIndex::fill() const {
+  Entries namesakes = all_;
+  for (int64_t folders = 0; !namesakes.empty(); ++folders) {
+    for (const FileTree::Entry* file : namesakes) files_[key_of(file->path, folders)].push_back(file);
+    std::erase_if(namesakes, [&](const FileTree::Entry* file) {
+      return std::ranges::count(file->path, '/') == folders ||
+             files_.at(key_of(file->path, folders)).size() == 1;
+    });
+  }
+}
+
 Entries FileIndex::find(std::string_view name, Part table_part) const {
   constexpr size_t most_compared = 16;
-  if (files_.empty()) {
-    for (const FileTree::Entry* file : all_) {
-      files_[stem_key(file->path)].push_back(file);
-      if (!file->folder().empty()) files_[folder_key(file->path)].push_back(file);
-    }
-  }
+  if (files_.empty()) fill();
   const std::string path = replace_all(name, "\\", "/");
-  const bool has_folder = path.find('/') != std::string::npos;
-  auto found = has_folder ? files_.find(folder_key(path)) : files_.end();
-  // Tables often have the folders of their author's machine.
-  if (found == files_.end()) found = files_.find(stem_key(path));
+  auto found = files_.find(key_of(path, 0));
   if (found == files_.end()) return {};
+  // Tables often have the folders of their author's machine, so only those count that fit.
+  for (int64_t folders = 1; folders <= std::ranges::count(path, '/'); ++folders) {
+    const auto closer = files_.find(key_of(path, folders));
+    if (closer == files_.end()) break;
+    found = closer;
+  }
   if (found->second.size() > most_compared) return {found->second[0], found->second[1]};
 
   Entries files = found->second;
@@ -265,6 +278,12 @@ void LabelTable::find_header() {
   };
   while (header > 0 && is_data(rows_[header - 1])) --header;
   if (header == 0) return;
+  // A row of units or of explanations may stand below the names.
+  const auto says_label = [](const std::string& cell) { return lower_case(cell) == "label"; };
+  if (header > 1 && std::ranges::any_of(rows_[header - 2].cells, says_label) &&
+      std::ranges::none_of(rows_[header - 1].cells, says_label)) {
+    --header;
+  }
   header_ = rows_[header - 1];
   rows_.erase(rows_.begin(), rows_.begin() + static_cast<int64_t>(header));
   std::erase_if(rows_,

@@ -22,8 +22,11 @@ class FileIndex {
   Entries find(std::string_view name, Part table_part) const;
 
  private:
+  void fill() const;
+
   const Entries& all_;
-  // Under "stem", and under "folder/stem". It is filled on first use, since most sets have no table.
+  // Under "stem", and with as many folders before that as tell files apart. It is filled on first use, since
+  // most sets have no table.
   mutable std::unordered_map<std::string, Entries> files_;
 };
 
