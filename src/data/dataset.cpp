@@ -96,6 +96,21 @@ class Subset final : public Images {
   std::vector<int64_t> indexes_;
 };
 
+void warn_of_lone_samples(Dataset& data) {
+  constexpr int64_t least_mean_size = 5;
+  int64_t samples = 0;
+  std::vector<std::string> lone;
+  for (const ClassCount& count : count_classes(data)) {
+    samples += count.train + count.test;
+    if (count.train + count.test == 1) lone.push_back(count.name);
+  }
+  if (lone.empty() || samples < least_mean_size * std::ssize(data.classes)) return;
+  data.notes.push_back(
+      fmt::format("Warning: the data has {} with only one sample, such as '{}'. A slip in a label makes a "
+                  "class of its own.",
+                  counted(std::ssize(lone), "label"), lone[0]));
+}
+
 // A tenth of each class. The seed is fixed, so that runs with any --seed are tested on the same images.
 void hold_back_test_set(Dataset& data) {
   std::vector<std::vector<int64_t>> classes(data.classes.size());
@@ -170,6 +185,8 @@ Dataset open_dataset(const DataRequest& request) {
     prepare_array(request, data);
   }
   data.preprocessing.early_reading = request.early_reading;
+  if (request.needs_labels && !request.evaluate_only && !is_generated(request.source))
+    warn_of_lone_samples(data);
 
   if (request.evaluate_only) {
     if (!data.test) {

@@ -177,5 +177,16 @@ TEST_F(Csv, TheFirstColumnIsNotTakenForTheLabelAgainstTheSigns) {
   EXPECT_THAT(open("1,2,3,4,dog\n5,6,7,8,cat\n").classes, ElementsAre("cat", "dog"));
 }
 
+TEST_F(Csv, ALoneNameAboveOrBelowTheClassesMayBeASummary) {
+  std::string rows;
+  for (int i = 0; i < 12; ++i) rows += fmt::format("{},{},0,51,255\n", i % 2 == 0 ? "cat" : "dog", i);
+  const std::string lone = "Mediana,5,0,51,250\n";
+  for (const std::string& text : {header_ + lone + rows, header_ + rows + lone}) {
+    expect_refused([&] { open(text); }, "'Mediana' is on no other row", "--skip-bad");
+    EXPECT_THAT(open(text, /*skip_bad=*/true).classes, ElementsAre("cat", "dog"));
+  }
+  EXPECT_THAT(open(header_ + rows + lone + rows).notes, has_note("only one sample, such as 'Mediana'"));
+}
+
 }  // namespace
 }  // namespace dpdemo

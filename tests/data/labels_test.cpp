@@ -62,7 +62,7 @@ TEST_F(LabelTables, ALabelThatOccursOnceIsPointedOut) {
   }
   make(images);
   request_.labels = write("labels.csv", table);
-  EXPECT_THAT(open().notes, has_note("only one file, such as 'dgo'"));
+  EXPECT_THAT(open().notes, has_note("only one sample, such as 'dgo'"));
 }
 
 TEST_F(LabelTables, AColumnMayGiveTheParts) {
@@ -176,6 +176,13 @@ TEST_F(LabelTables, AWholePathTellsAnyNumberOfNamesakesApart) {
 TEST_F(LabelTables, ARowOfUnitsIsNotTheHeader) {
   give("file,label,size\n-,-,kB\n01.png,cat,7\n02.png,dog,7\n03.png,dog,8\n04.png,cat,9\n");
   EXPECT_EQ(read(), "cat:1 dog:2 dog:3 cat:4");
+}
+
+TEST_F(LabelTables, MeasurementsAreNoClasses) {
+  give("file,target\n01,0.31\n02,2.5\n03,1.75\n04,4\n");
+  expect_refusal("holds measurements", "a name or a whole number");
+  give("file,target\n01,0.5\n02,1\n03,0.5\n04,NULL\n");
+  EXPECT_EQ(read(), "0.5:1 1:2 0.5:3");
 }
 
 }  // namespace

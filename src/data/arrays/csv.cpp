@@ -188,6 +188,18 @@ class CsvReader {
                    omitted);
       scale_.leave_out({in_test, row.line});
     }
+    // A test set may well have one image of a class.
+    for (const SummaryRows::Row& row : sums.lone_names_at_the_ends()) {
+      if (in_test || request_.evaluate_only) break;
+      skip_bad_row(
+          table, row.line,
+          fmt::format(
+              "its label '{}' is on no other row, as a summary's is (if it is a class, move the row to the "
+              "middle of the table)",
+              row.label),
+          omitted);
+      scale_.leave_out({in_test, row.line});
+    }
     if (!omitted.summaries.empty()) {
       const SummaryRows::Row& first =
           *std::ranges::min_element(omitted.summaries, {}, &SummaryRows::Row::line);

@@ -90,6 +90,27 @@ std::vector<SummaryRows::Row> SummaryRows::summaries() const {
   return rows;
 }
 
+std::vector<SummaryRows::Row> SummaryRows::lone_names_at_the_ends() const {
+  constexpr size_t smallest_class = 5;
+  std::vector<Row> lone;
+  std::vector<int64_t> ends;  // the first and the last line of each class
+  for (const auto& [label, word] : words_) {
+    if (is_summary(label, word)) continue;
+    if (word.lines.size() == 1) {
+      lone.push_back({word.lines[0], label});
+    } else if (word.lines.size() >= smallest_class) {
+      ends.insert(ends.end(), {word.lines.front(), word.lines.back()});
+    } else {
+      return {};  // rare classes are usual in this table
+    }
+  }
+  if (numbered_rows_ > 0 || ends.size() < 4) return {};
+  const auto span = std::ranges::minmax(ends);
+  const auto is_inside = [&](const Row& row) { return row.line > span.min && row.line < span.max; };
+  if (std::ranges::any_of(lone, is_inside)) return {};
+  return lone;
+}
+
 std::vector<SummaryRows::Row> SummaryRows::stray_words() const {
   std::vector<Row> strays;
   for (const auto& [label, word] : words_) {

@@ -26,6 +26,9 @@ class SummaryRows {
   // Words that stand on one row each, in a column that is otherwise full of numbers. They are no classes,
   // though what they are cannot be known.
   std::vector<Row> stray_words() const;
+  // Names that stand on one row each, above or below all the rows of much larger classes. That is where a
+  // median or a count stands, in any language.
+  std::vector<Row> lone_names_at_the_ends() const;
 
  private:
   struct ColumnSums {

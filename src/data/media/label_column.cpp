@@ -31,8 +31,21 @@ int label_likeness(std::string_view header) {
 std::string tidy_label(const std::string& cell) {
   const std::string lower = lower_case(cell);
   const bool formula_error = cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?'));
-  if (cell == "NA" || lower == "nan" || lower == "n/a" || lower == "#n/a" || formula_error) return "";
+  if (cell == "NA" || cell == "NULL" || lower == "nan" || lower == "n/a" || lower == "#n/a" || formula_error)
+    return "";
   return plain_number(composed(cell));
+}
+
+// Grades such as 0, 0.5 and 1 are classes. Fractions that hardly repeat are not.
+bool are_measurements(const std::vector<NamedFile>& files, const std::set<std::string>& labels) {
+  const auto is_numeric = [](const std::string& label) {
+    return label.find_first_not_of("0123456789.,-+e") == std::string::npos;
+  };
+  const auto has_point = [](const std::string& label) {
+    return label.find_first_of(".,") != std::string::npos;
+  };
+  return labels.size() > 3 && 2 * labels.size() > files.size() && std::ranges::all_of(labels, is_numeric) &&
+         std::ranges::any_of(labels, has_point);
 }
 
 void count_row(LeftOut& rows, const std::string& place) {
@@ -168,15 +181,19 @@ TableLabels LabelTable::labels(bool skip_bad, const std::set<std::string>& known
     }
   }
 
-  std::map<std::string, size_t> classes;  // and their sizes
+  std::set<std::string> classes;
   result.files.reserve(rows_of_files.size());
   for (const auto& [file, row] : rows_of_files) {
     result.files.push_back(
         {file, label_of(*row, columns), split ? part_named((*row)[*split]) : part_on_path(file->path)});
-    ++classes[result.files.back().label];
+    classes.insert(result.files.back().label);
   }
-  for (const auto& [label, size] : classes) {
-    if (size == 1 && result.files.size() >= 5 * classes.size()) result.rare_classes.push_back(label);
+  if (are_measurements(result.files, classes)) {
+    fail(Failure::input,
+         "{} of '{}' holds measurements, such as {}, and a classifier needs classes. Give each file's class "
+         "as a "
+         "name or a whole number, in a column named 'label'.",
+         result.column, name_, *classes.rbegin());
   }
   if (split) result.column += fmt::format(", with the parts in column {},", *split + 1);
 

@@ -35,7 +35,6 @@ struct TableLabels {
   std::string column;            // "the column 'breed'"
   bool plainly_labels = false;   // no guess was needed to choose the column
   std::vector<LeftOut> left_out;
-  std::vector<std::string> rare_classes;  // with one file, among much larger ones
 };
 
 // A CSV file, a list with blanks between its columns, or StyleGAN's dataset.json.

@@ -131,12 +131,6 @@ class Labeller {
     }
     TableLabels labels = table.labels(request_.skip_bad);
     std::ranges::move(labels.left_out, std::back_inserter(data_.left_out));
-    if (!labels.rare_classes.empty()) {
-      data_.notes.push_back(fmt::format(
-          "Warning: the table has {} with only one file, such as '{}'. A slip in a "
-          "label makes a class of its own.",
-          counted(std::ssize(labels.rare_classes), "label"), escape_non_utf8(labels.rare_classes[0])));
-    }
     take(std::move(labels.files), fmt::format("{} of '{}'", labels.column, table.name()));
   }
 
