@@ -9,6 +9,7 @@
 #include "data/media/label_table.h"
 #include "data/media/left_out.h"
 #include "data/media/media_set.h"
+#include "data/summary.h"
 
 namespace dpdemo {
 namespace {
@@ -41,8 +42,7 @@ std::vector<uint8_t> read_start(std::unique_ptr<Input> file) {
     if (!is_unread_extension(extension_of(file.path)) || file.folder().empty()) continue;
     fail(Failure::input,
          "found no data in '{}' that dpdemo reads, only files such as '{}'. Convert images to PNG and "
-         "recordings "
-         "to WAV.",
+         "recordings to WAV.",
          root, file.path);
   }
   const auto largest = std::ranges::max_element(tree.files(), {}, &FileTree::Entry::bytes);
@@ -104,6 +104,18 @@ Found read_tree(const std::shared_ptr<const FileTree>& tree, const DataRequest& 
   return {.data = open_media(tree, media, request), .prepared = true};
 }
 
+// For data that is in arrays or in a table.
+void list_unused_media(const FileTree& tree, Dataset& data) {
+  LeftOut media;
+  for (const FileTree::Entry& file : tree.files()) {
+    const std::string extension = extension_of(file.path);
+    if ((is_picture_extension(extension) || is_recording_extension(extension)) && media.count++ == 0)
+      media.example = tree.name(file);
+  }
+  media.what = plural(media.count, "image or audio file") + " beside the data";
+  if (media.count > 0) data.left_out.push_back(media);
+}
+
 Found open_tree(const std::shared_ptr<FileTree>& tree, const DataRequest& request) {
   const std::vector<LeftOut> own_output = remove_own_output(*tree);
   if (tree->files().empty() && !own_output.empty()) {
@@ -113,6 +125,7 @@ Found open_tree(const std::shared_ptr<FileTree>& tree, const DataRequest& reques
          tree->root().string(), own_output[0].example);
   }
   Found found = read_tree(tree, request);
+  if (!found.prepared) list_unused_media(*tree, found.data);
   found.data.left_out.insert(found.data.left_out.end(), own_output.begin(), own_output.end());
   return found;
 }

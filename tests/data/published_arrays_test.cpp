@@ -153,5 +153,20 @@ TEST_F(PublishedArrays, Fer2013HasAllPixelsInOneCell) {
   EXPECT_THAT(data_notes(data), has_note("1 column with no pixels, such as 'Usage'"));
 }
 
+TEST_F(PublishedArrays, OnlyKerasNamesOutrankFoldersOfPictures) {
+  const std::string x = npy("|u1", {2, 1, 1}, {1, 2});
+  const std::string y = npy("|u1", {2}, {0, 1});
+  write_all({{"cat/1.png", fixture("noise.png")},
+             {"dog/1.png", fixture("noise.png")},
+             {"X.npy", x},
+             {"train_images.npy", x}});
+  EXPECT_THAT(open().classes, ElementsAre("cat", "dog"));
+  std::filesystem::remove(folder_ / "train_images.npy");
+  write_all({{"x_train.npy", x}, {"y_train.npy", y}, {"x_dev.npy", x}, {"y_dev.npy", y}});
+  const Dataset data = open();
+  EXPECT_EQ(data.origins.test, "'x_dev.npy'");
+  EXPECT_THAT(data_notes(data), has_note("2 image or audio files beside the data"));
+}
+
 }  // namespace
 }  // namespace dpdemo

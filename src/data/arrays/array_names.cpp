@@ -20,7 +20,8 @@ namespace {
 constexpr std::array<std::string_view, 5> image_words{"x", "images", "imgs", "image", "data"};
 constexpr std::array<std::string_view, 5> label_words{"y", "labels", "label", "targets", "target"};
 constexpr std::array<std::string_view, 2> training_words{"train", "training"};
-constexpr std::array<std::string_view, 6> test_words{"t10k", "test", "testing", "val", "valid", "validation"};
+constexpr std::array<std::string_view, 9> test_words{"t10k",       "test", "testing", "val",    "valid",
+                                                     "validation", "dev",  "eval",    "holdout"};
 
 struct ArrayName {
   const FileTree::Entry* file = nullptr;
@@ -32,9 +33,13 @@ struct ArrayName {
 
   bool is_test() const { return std::ranges::count(test_words, part) > 0; }
   bool is_in_set_of(const ArrayName& other) const { return format == other.format && set == other.set; }
-  // Nothing else is named like MNIST's and Keras' files, so they count even among many pictures.
   bool is_plain() const {
     return set.empty() && (role == "x" || role == "images") && !file->file_name().ends_with(".npz");
+  }
+  // Nothing else is named like MNIST's and Keras' files, so they count even among many pictures. An X.npy
+  // there is rather a copy of the pictures, or their features.
+  bool outranks_pictures() const {
+    return is_plain() && !part.empty() && (format == ArrayFormat::idx || role == "x");
   }
 };
 
@@ -174,7 +179,7 @@ class Neighbours final : public FileTree {
 std::optional<Found> read_plain_arrays(const FileTree& tree, const DataRequest& request, ArrayFormat format) {
   const ArrayNames names(tree, request);
   for (const ArrayName& first : names.sets()) {
-    if (first.is_plain() && first.format == format) return names.read(first);
+    if (first.outranks_pictures() && first.format == format) return names.read(first);
   }
   return std::nullopt;
 }
@@ -184,7 +189,9 @@ std::optional<Found> read_named_arrays(const FileTree& tree, const DataRequest& 
   std::vector<ArrayName> sets = names.sets();
   // NumPy files with no labels are more likely something else, that was saved beside the data.
   std::erase_if(sets, [&](const ArrayName& first) {
-    return first.format == ArrayFormat::numpy && request.needs_labels && !names.has_labels(first);
+    const bool surely_data = first.is_plain() && !first.part.empty();
+    return first.format == ArrayFormat::numpy && !surely_data && request.needs_labels &&
+           !names.has_labels(first);
   });
   if (sets.empty()) return std::nullopt;
   if (sets.size() == 1) return names.read(sets[0]);
