@@ -160,5 +160,15 @@ TEST_F(DeepPictures, TheWholeRangeIsRoundedToTheNearestByte) {
   EXPECT_EQ(pixels_at(write("a.png", deep_png(values))), expected);
 }
 
+TEST_F(DeepPictures, AStuckPixelDoesNotHideThatLevelsAreLost) {
+  std::vector<uint16_t> row(200);
+  std::iota(row.begin(), row.end(), 0);
+  make({}, {{"a/1.png", deep_png(row)}, {"b/1.png", deep_png(row)}});
+  EXPECT_THAT(open().notes, testing::Not(has_note("fewer than 16 grey levels")));
+  row[7] = 65'535;
+  make({}, {{"a/1.png", deep_png(row)}, {"b/1.png", deep_png(row)}});
+  EXPECT_THAT(open().notes, has_note("fewer than 16 grey levels"));
+}
+
 }  // namespace
 }  // namespace dpdemo

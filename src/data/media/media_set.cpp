@@ -99,8 +99,8 @@ class Survey {
   }
 
   uint32_t checksum() const { return checksum_; }
-  // Of the 16-bit images that were looked at closely.
-  const std::vector<Levels>& ranges() const { return ranges_; }
+  // Those that were looked at closely.
+  const std::vector<PictureInfo>& deep_images() const { return deep_images_; }
   int64_t bad_files() const { return std::ssize(faults_); }
 
   std::string list_faults() const {
@@ -148,7 +148,7 @@ class Survey {
       PictureInfo info = check_picture(file, thorough_);
       if (info.deep && closely && !thorough_) info = check_picture(file, /*thorough=*/true);
       const std::scoped_lock lock(mutex_);
-      if (info.deep && closely) ranges_.push_back(info.range);
+      if (info.deep && closely) deep_images_.push_back(info);
       if (first_.height == 0) first_ = info;
       sizes_differ_ |= info.height != first_.height || info.width != first_.width;
       colour_ |= info.colour;
@@ -165,7 +165,7 @@ class Survey {
   PictureInfo first_;
   bool sizes_differ_ = false;
   bool colour_ = false;
-  std::vector<Levels> ranges_;
+  std::vector<PictureInfo> deep_images_;
   std::vector<int> milliseconds_;
   int top_hertz_ = highest_top_hertz;
 };
@@ -178,10 +178,14 @@ int64_t total_bytes(const std::vector<LabelledFile>& files) {
 
 // A camera of 10 or 12 bits leaves the rest of the 16 unused, and a thermal one uses a narrow band high up.
 // One scale serves the whole set, since brightness may be what tells the classes apart.
-void scale_deep_images(const std::vector<Levels>& ranges, const DataRequest& request, Dataset& data) {
-  if (ranges.empty() || request.early_reading) return;
-  const int darkest = std::ranges::min(ranges, {}, &Levels::black).black;
-  const int brightest = std::ranges::max(ranges, {}, &Levels::white).white;
+void scale_deep_images(const std::vector<PictureInfo>& images, const DataRequest& request, Dataset& data) {
+  if (images.empty() || request.early_reading) return;
+  int darkest = UINT16_MAX;
+  int brightest = 0;
+  for (const PictureInfo& image : images) {
+    darkest = std::min(darkest, image.range.black);
+    brightest = std::max(brightest, image.range.white);
+  }
   Levels& levels = data.preprocessing.levels;
   if (!request.preprocessing) {
     levels.white = (1 << std::max<int>(std::bit_width<unsigned>(brightest), 8)) - 1;
@@ -190,14 +194,14 @@ void scale_deep_images(const std::vector<Levels>& ranges, const DataRequest& req
   data.notes.push_back(fmt::format(
       "The 16-bit images have values from {} to {}. {} becomes black, and {} white.", format_count(darkest),
       format_count(brightest), format_count(levels.black), format_count(levels.white)));
-  const auto is_faint = [&](Levels range) {
-    return 16 * (range.white - range.black) < levels.white - levels.black;
+  // One stuck pixel gives every image of a camera the whole range.
+  const auto is_faint = [&](const PictureInfo& image) {
+    return 16 * (image.bulk.white - image.bulk.black) < levels.white - levels.black;
   };
-  if (2 * std::ranges::count_if(ranges, is_faint) > std::ssize(ranges)) {
+  if (2 * std::ranges::count_if(images, is_faint) > std::ssize(images)) {
     data.notes.emplace_back(
-        "Warning: on that scale most of them keep fewer than 16 grey levels. Save them with 8 bits, on a "
-        "scale "
-        "that suits them.");
+        "Warning: on that scale most of them keep fewer than 16 grey levels, apart from a few extreme "
+        "pixels. Save them with 8 bits, on a scale that suits them.");
   }
 }
 
@@ -228,7 +232,7 @@ void prepare_images(const Survey& survey, const DataRequest& request, Dataset& d
       request.synthetic_shape.height > 0 ? request.synthetic_shape.height : largest_kept_side;
   data.preprocessing = choose_preprocessing(
       request, {.shape = keeps ? *common : ImageShape{own_side, own_side, survey.channels()}});
-  scale_deep_images(survey.ranges(), request, data);
+  scale_deep_images(survey.deep_images(), request, data);
 
   const ImageShape& shape = data.preprocessing.shape;
   if (common && common->height == shape.height && common->width == shape.width) return;

@@ -86,6 +86,18 @@ Levels range_of(const Decoded& decoded) {
   return range;
 }
 
+// Judged by an even sample of the first channel.
+Levels bulk_of(const Decoded& decoded) {
+  constexpr size_t most_sampled = 1000;
+  const size_t channels = decoded.picture.shape.channels;
+  const size_t pixels = decoded.deep.size() / channels;
+  std::vector<uint16_t> values(std::min(pixels, most_sampled));
+  for (size_t i = 0; i < values.size(); ++i) values[i] = decoded.deep[i * pixels / values.size() * channels];
+  std::ranges::sort(values);
+  const size_t few = values.size() / 50;
+  return {.black = values[few], .white = values[values.size() - 1 - few]};
+}
+
 void reduce_to_bytes(Decoded& decoded, Levels levels) {
   decoded.picture.pixels.resize(decoded.deep.size());
   for_each_deep_value(decoded, [&](size_t at, bool colour) {
@@ -185,7 +197,10 @@ Raster read_picture(Input& file, int least_side, Levels levels) {
 PictureInfo check_picture(Input& file, bool thorough) {
   std::optional<Decoded> decoded = thorough ? std::nullopt : glance_at(file);
   if (!decoded) decoded = decode_file(file, 1);
-  if (!decoded->deep.empty()) decoded->info.range = range_of(*decoded);
+  if (!decoded->deep.empty()) {
+    decoded->info.range = range_of(*decoded);
+    decoded->info.bulk = bulk_of(*decoded);
+  }
   if (swaps_sides(decoded->orientation)) std::swap(decoded->info.height, decoded->info.width);
   return decoded->info;
 }

@@ -22,6 +22,7 @@ struct PictureInfo {
   bool colour = false;
   bool deep = false;  // it has more than 8 bits a value
   Levels range;       // its darkest and brightest values, if it is deep and was decoded
+  Levels bulk;        // the same, without the darkest and the brightest fiftieth
 };
 
 // The image upright, with 8 bits a value, and white where it is transparent. A JPEG may come out at a half,
