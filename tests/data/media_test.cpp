@@ -247,6 +247,15 @@ TEST_F(Recordings, AWavFromAPipeIsWholeWhateverLengthItGives) {
     piped.replace(4, 4, little_endian_bytes(whole, 4)).replace(40, 4, little_endian_bytes(samples, 4));
     EXPECT_EQ(spectrogram(write("b.wav", piped)), expected) << whole << ' ' << samples;
   }
+  const std::string format = sound.substr(12, 24);
+  const std::string padding = "JUNK" + little_endian_bytes(5000, 4) + std::string(5000, '\0');
+  const std::string unknown = little_endian_bytes(0xffff'ffff, 4);
+  const std::string no_lengths = "ds64" + little_endian_bytes(28, 4) + std::string(28, '\0');
+  for (const std::string& header :
+       {"RIFF" + unknown + "WAVE" + format + padding + "data" + little_endian_bytes(0, 4),
+        "RF64" + unknown + "WAVE" + no_lengths + format + "data" + unknown}) {
+    EXPECT_EQ(spectrogram(write("b.wav", header + sound.substr(44))), expected) << header.substr(0, 4);
+  }
   expect_refused([&] { spectrogram(write("b.wav", sound.substr(0, sound.size() - 100))); }, "b.wav",
                  "truncated");
   std::string other_coding = sound;

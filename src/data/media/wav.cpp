@@ -15,29 +15,50 @@ namespace {
 
 constexpr float loudest_sample = 1e12F;  // full scale is 1, but a float file can hold anything
 constexpr int64_t least_placeholder = 100'000'000;
+constexpr size_t rf64_length_at = 28;  // RF64 has the true length, of 8 bytes, in its first chunk
+
+// Where the "data" chunk starts, or a place past the header's end. Padding or tags may make the header grow.
+size_t find_samples(Input& file, std::vector<uint8_t>& header) {
+  size_t at = 12;
+  while (at + 8 <= header.size() && as_text(header).substr(at, 4) != "data") {
+    at += 8 + (size_t{little_endian(header, at + 4, 4)} + 1) / 2 * 2;
+    const auto needed = static_cast<int64_t>(at) + 12;
+    if (needed > std::ssize(header) && needed <= std::min(file.size(), MiB)) header = file.head(2 * needed);
+  }
+  return at;
+}
+
+void put_length(std::span<uint8_t> bytes, int64_t length) {
+  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = length >> 8 * i;
+}
 
 // The header, with a length that libsndfile reads rightly. A program that writes to a pipe cannot know the
 // length, and puts 0 or some huge number in its place. Any other length that is too large means that the file
 // was cut short, which libsndfile would take for a shorter recording.
 std::vector<uint8_t> checked_wav_header(Input& file) {
   std::vector<uint8_t> header = file.head(4 * KiB);
-  const std::string_view text = as_text(header);
-  if (!text.starts_with("RIFF")) return header;
-  size_t at = 12;
-  while (at + 8 <= header.size() && text.substr(at, 4) != "data")
-    at += 8 + (size_t{little_endian(header, at + 4, 4)} + 1) / 2 * 2;
+  const bool is_rf64 = as_text(header).starts_with("RF64");
+  if (!is_rf64 && !as_text(header).starts_with("RIFF")) return header;
+  const size_t at = find_samples(file, header);
   const bool found = at + 8 <= header.size();
   const int64_t promised =
       little_endian(header, 4, 4);  // some programs count the first 8 bytes, and some not
   const int64_t samples = found ? little_endian(header, at + 4, 4) : promised;
   const int64_t left = file.size() - (found ? static_cast<int64_t>(at) + 8 : 0);
 
+  if (is_rf64) {
+    if (found && at >= rf64_length_at + 8 && as_text(header).substr(12, 4) == "ds64" &&
+        little_endian(header, rf64_length_at, 4) == 0 && little_endian(header, rf64_length_at + 4, 4) == 0) {
+      put_length(std::span(header).subspan(rf64_length_at, 8), left);
+    }
+    return header;
+  }
   if (promised > file.size() && samples > left && samples < least_placeholder) {
     fail(Failure::input, "'{}' is truncated: its header promises {} bytes of sound, and {} follow. {}",
          file.name(), format_count(samples), format_count(left), get_it_again);
   }
-  if (found && (samples > left || (samples == 0 && !text.substr(at + 8).starts_with("LIST")))) {
-    for (int i = 0; i < 4; ++i) header[at + 4 + i] = std::min<int64_t>(left, UINT32_MAX) >> 8 * i;
+  if (found && (samples > left || (samples == 0 && !as_text(header).substr(at + 8).starts_with("LIST")))) {
+    put_length(std::span(header).subspan(at + 4, 4), std::min<int64_t>(left, UINT32_MAX));
   }
   return header;
 }
