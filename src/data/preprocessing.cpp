@@ -51,8 +51,7 @@ void require_channels(const std::string& source, const Preprocessing& preprocess
   if (channels == 1 || channels == 3) return;
   fail(Failure::input,
        "the model takes {} channels, and '{}' can give only 1 or 3. Evaluate it with --data synthetic, or "
-       "train "
-       "it again on your own data.",
+       "train it again on your own data.",
        channels, source);
 }
 

@@ -65,15 +65,13 @@ std::string conversion_command(const std::filesystem::path& path, const std::str
                             "loaded = torch.load(sys.argv[1], map_location=\"cpu\", weights_only=True)"));
   }
   if (start.starts_with('\x80')) {
-    fail(
-        Failure::input,
-        "'{}' is a Python pickle, and not safetensors. NVIDIA's StyleGAN networks cannot be used. A "
-        "state_dict "
-        "can, but loading a pickle runs any code in it. If you trust the file, convert it with this, and use "
-        "the new file:\n  {}",
-        name,
-        conversion_command(file.path(),
-                           "loaded = pickle.load(open(sys.argv[1], \"rb\"), encoding=\"latin1\")"));
+    fail(Failure::input,
+         "'{}' is a Python pickle, and not safetensors. NVIDIA's StyleGAN networks cannot be used. A "
+         "state_dict can, but loading a pickle runs any code in it. If you trust the file, convert it with "
+         "this, and use the new file:\n  {}",
+         name,
+         conversion_command(file.path(),
+                            "loaded = pickle.load(open(sys.argv[1], \"rb\"), encoding=\"latin1\")"));
   }
   if (const auto mistake = mistaken_download(start)) fail(Failure::input, "'{}' is {}", name, *mistake);
   fail(Failure::input, "'{}' is not a safetensors file. Save the weights with safetensors.torch.save_file.",

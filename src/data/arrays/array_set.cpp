@@ -44,16 +44,14 @@ std::vector<int64_t> read_labels(ArrayFile& array, bool is_idx) {
       if (*label == std::ssize(row) || std::ranges::count(row, 0.0) != std::ssize(row) - 1) {
         fail(Failure::input,
              "'{}' has {} values for each image, and those at index {} are not one-hot. An image has one "
-             "class "
-             "here. Save one column, such as y[:, 0], or the strongest, y.argmax(1).",
+             "class here. Save one column, such as y[:, 0], or the strongest, y.argmax(1).",
              array.name(), row.size(), i);
       }
     }
     if (!label) {
       fail(Failure::input,
            "'{}' has the label {} at index {}, which is not a whole number of up to 15 digits. If each value "
-           "is a "
-           "class, save numpy.unique(y, return_inverse=True)[1].",
+           "is a class, save numpy.unique(y, return_inverse=True)[1].",
            array.name(), row[0], i);
     }
     numbers.push_back(*label);

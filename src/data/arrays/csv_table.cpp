@@ -108,9 +108,8 @@ CsvTable::CsvTable(std::unique_ptr<Input> input) : rows(std::move(input), /*a 2x
   const std::optional<ImageShape> square = square_shape(std::ssize(pixels));
   if (!square) {
     fail(Failure::input,
-         "'{}', line {}: its {} columns are not a label and the pixels of a grey square, as MNIST's 785 "
-         "are. Remove any other columns. For colour or other shapes, save (count, height, width, channels) "
-         "with "
+         "'{}', line {}: its {} columns are not a label and the pixels of a grey square, as MNIST's 785 are. "
+         "Remove any other columns. For colour or other shapes, save (count, height, width, channels) with "
          "numpy.savez(FILE, x_train=..., y_train=...).",
          rows.name(), rows.line(), columns);
   }

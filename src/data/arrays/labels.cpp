@@ -29,8 +29,7 @@ int32_t Labels::checked(int32_t provisional, const std::string& file) const {
   if (count() <= most_classes_in_arrays) return provisional;
   fail(Failure::input,
        "'{}' has more than {} different labels, so they are hardly classes. Give the class of each image; in "
-       "a "
-       "table, name that column 'label'.",
+       "a table, name that column 'label'.",
        file, format_count(most_classes_in_arrays));
 }
 

@@ -86,8 +86,7 @@ ImageShape checked_shape(const std::string& file, int64_t height, int64_t width,
   if (channels != 1 && channels != 3) {
     fail(Failure::input,
          "'{}' has {} channels, not 1 or 3. Store the images as (count, height, width, channels). Of RGBA "
-         "keep "
-         "x[..., :3], and of volumes one slice, such as x[..., 0].",
+         "keep x[..., :3], and of volumes one slice, such as x[..., 0].",
          file, channels);
   }
   return {static_cast<int>(height), static_cast<int>(width), static_cast<int>(channels)};

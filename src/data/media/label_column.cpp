@@ -164,11 +164,11 @@ TableLabels LabelTable::labels(bool skip_bad, const std::set<std::string>& known
       } else if (skip_bad) {
         count_row(missing[label], name);
       } else {
-        refuse(escape_non_utf8(name) != name ? "is not UTF-8, and no file has that name. In a spreadsheet, "
-                                               "save the table as \"CSV UTF-8\"."
-                                             : "is not among the data's files, or not in a format that "
-                                               "dpdemo reads. Correct the row, or add "
-                                               "--skip-bad to go on without such rows.");
+        refuse(escape_non_utf8(name) != name
+                   ? "is not UTF-8, and no file has that name. In a spreadsheet, "
+                     "save the table as \"CSV UTF-8\"."
+                   : "is not among the data's files, or not in a format that dpdemo reads. Correct the row, "
+                     "or add --skip-bad to go on without such rows.");
       }
     } else if (label.empty()) {
       count_row(unlabelled, name);
@@ -191,8 +191,7 @@ TableLabels LabelTable::labels(bool skip_bad, const std::set<std::string>& known
   if (are_measurements(result.files, classes)) {
     fail(Failure::input,
          "{} of '{}' holds measurements, such as {}, and a classifier needs classes. Give each file's class "
-         "as a "
-         "name or a whole number, in a column named 'label'.",
+         "as a name or a whole number, in a column named 'label'.",
          result.column, name_, *classes.rbegin());
   }
   if (split) result.column += fmt::format(", with the parts in column {},", *split + 1);
