@@ -29,7 +29,10 @@ std::string stream_events(const char* stream, const std::vector<TracedWork>& all
   for (const TracedWork& work : all) {
     Json details = Json::object();
     if (!work.layer.empty()) details["layer"] = work.layer;
-    if (work.micro_batch) details["micro_batch"] = *work.micro_batch;
+    if (work.micro_batch) {
+      details["micro_batch_index"] = *work.micro_batch;  // as the charts and schedule files count
+      details["micro_batch"] = *work.micro_batch + 1;    // scripts rely on this one counting from 1
+    }
     text += event_line({{"name", work.name},
                         {"cat", activity_names.at(static_cast<size_t>(work.activity))},
                         {"ph", "X"},

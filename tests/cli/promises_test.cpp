@@ -1,0 +1,47 @@
+// What scripts written against a release rely on, and flags that must not pass without a word.
+#include <gmock/gmock.h>
+
+#include <set>
+
+#include "tests/support/program.h"
+
+namespace dpdemo::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+class Promises : public testing::Test {
+ protected:
+  Promises() {
+    write_idx(scratch_.path() / "data", 16, 4, 8);
+    scratch_.write("net.toml",
+                   R"(layers = [{ type = "linear", out = 8 }, { type = "relu" }, { type = "linear" }])");
+  }
+
+  Outcome run(const std::string& arguments, int exit_code = 0) {
+    Outcome outcome = run_dpdemo(scratch_, arguments);
+    EXPECT_EQ(outcome.exit_code, exit_code) << arguments << "\n" << outcome.err;
+    return outcome;
+  }
+
+  const std::string work_ = " --model net.toml --data data --batch 4 ";
+  const std::string cpu_ = work_ + "--backend cpu --cores 1 ";
+  Scratch scratch_;
+};
+
+TEST_F(Promises, ATracesMicroBatchCountsFromOneAndItsIndexFromZero) {
+  run("plan" + work_ + "--card t4 --gpus 2 --mode model --micro-batch 2 --trace --out out");
+  const auto trace = nlohmann::json::parse(read_file(scratch_.path() / "out/trace.json"));
+  std::set<std::pair<int, int>> seen;
+  for (const nlohmann::json& event : trace.at("traceEvents")) {
+    const nlohmann::json args = event.value("args", nlohmann::json::object());
+    if (args.contains("micro_batch"))
+      seen.emplace(args.at("micro_batch").get<int>(), args.at("micro_batch_index").get<int>());
+  }
+  EXPECT_THAT(seen, ElementsAre(std::pair(1, 0), std::pair(2, 1)));
+}
+
+}  // namespace
+}  // namespace dpdemo::test
