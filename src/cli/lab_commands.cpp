@@ -81,7 +81,9 @@ Answer sweep_command(const Options& options, std::FILE* out) {
 }
 
 Answer cards_command(const Options& options, std::FILE* out) {
-  const auto [result, saved] = compare_cards(run_config(options), read_cloud_rate(options), out);
+  Options workload = options;
+  workload.erase("gpus");  // the table chooses, and a config for `scale` has a list here
+  const auto [result, saved] = compare_cards(run_config(workload), read_cloud_rate(options), out);
   return {to_text(describe(result)) + saved, cards_json(result)};
 }
 
@@ -114,8 +116,11 @@ Answer bench_command(const Options& options, std::FILE* out) {
          "bench measures a device or a link, not '{}'. Write `dpdemo bench device` or `dpdemo bench link`.",
          subject);
   }
-  const BenchResult result =
-      bench(run_config(options), subject == "link" ? Benchmark::link : Benchmark::device, out);
+  RunConfig config = run_config(options);
+  // With no precision, a benchmark measures them all.
+  if (subject == "device" && options.text("precision") == "auto")
+    config.precision = choose_hardware(config, Purpose::run).precision;
+  const BenchResult result = bench(config, subject == "link" ? Benchmark::link : Benchmark::device, out);
   return {to_text(describe(result)), bench_json(result)};
 }
 

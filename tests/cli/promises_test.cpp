@@ -43,5 +43,17 @@ TEST_F(Promises, ATracesMicroBatchCountsFromOneAndItsIndexFromZero) {
   EXPECT_THAT(seen, ElementsAre(std::pair(1, 0), std::pair(2, 1)));
 }
 
+TEST_F(Promises, CardsTakesAConfigThatWasWrittenForScale) {
+  scratch_.write("scale.toml", "gpus = [1, 2, 4]\ncard = 't4'\n");
+  EXPECT_THAT(run("cards" + work_ + "--config scale.toml").out, HasSubstr("--gpus is ignored"));
+}
+
+using SlowPromises = Promises;
+
+TEST_F(SlowPromises, BenchMeasuresOnlyThePrecisionThatAutoPicks) {
+  const nlohmann::json bench = run("bench device --backend cpu --cores 1 --precision auto --json").json();
+  EXPECT_EQ(bench["devices"][0]["matrix_flops_per_second"].size(), 1U);
+}
+
 }  // namespace
 }  // namespace dpdemo::test
