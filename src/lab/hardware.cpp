@@ -126,7 +126,16 @@ void apply_caps(Hardware& hardware, const RunConfig& config, const std::vector<C
       cap = {card.capacity_bytes, card.capacity_source};
     }
     const int64_t memory = config.memory.empty() ? INT64_MAX : config.memory[rank % config.memory.size()];
-    if (memory < (device.listed ? device.capacity_bytes : cap.bytes)) cap = {memory, "set by --memory"};
+    const int64_t on_card = device.listed ? device.capacity_bytes : cap.bytes;
+    if (memory < on_card) {
+      if (!cap.source.empty())
+        passed_over = fmt::format("--card is ignored for device {}: --memory is the lower cap.", rank);
+      cap = {memory, "set by --memory"};
+    } else if (memory > on_card && !config.memory.empty()) {
+      passed_over = fmt::format(
+          "--memory is ignored for device {}: the {} has room for only {}. A --cards-file can give it more.",
+          rank, cards[rank].name, format_bytes(on_card));
+    }
     if (cap.source.empty()) continue;
     if (cap.bytes > device.capacity_bytes) {
       if (purpose == Purpose::run) {

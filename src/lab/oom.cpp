@@ -138,6 +138,7 @@ Ceilings find_ceilings(const std::vector<Variant>& variants, Proof proof, std::F
     RunConfig config = variant.config;
     // The search chooses the batch. Until then, it need only be large enough for any number of devices.
     if (!config.batch && !config.micro_batch) config.batch = most_devices;
+    if (config.batch) config.batch = std::max<int64_t>(*config.batch, device_count(config));
     setup = setup ? setup->with(config) : Setup(config, Purpose::study);
     found.rows.push_back(find_ceiling(with_shares(*setup, out), proof, found.rows.size() < most_curves, out));
     found.rows.back().flags = variant.label;

@@ -18,6 +18,11 @@ bool normalizes_single_values(const Plan& plan) {
          });
 }
 
+bool trains_batch_norms(const Graph& graph) {
+  return std::ranges::any_of(
+      graph.nodes, [](const Node& node) { return std::holds_alternative<op::BatchMoments>(node.op); });
+}
+
 void describe_pipeline(Overview& overview, const Layout& layout, const Plan& plan) {
   const auto stages = static_cast<double>(layout.stages);
   overview.stages = layout.stages;
@@ -58,6 +63,8 @@ Overview Setup::overview(const Plan& plan) const {
   overview.frozen_parameters = plan.graph.parameter_count(Variable::frozen);
   if (config.data.empty() && !config.resolution)
     std::ranges::copy(recipe->notes_on_default(*data), std::back_inserter(overview.notes));
+  if (config.sync_bn && request.layout.replicas > 1 && !trains_batch_norms(plan.graph))
+    overview.notes.emplace_back("--sync-bn is ignored: the network has no batch norm that learns.");
   if (normalizes_single_values(plan)) {
     overview.notes.emplace_back(
         "Warning: a batch norm sees one value per channel, so no gradient gets past it. Raise --batch or "

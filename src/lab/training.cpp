@@ -43,10 +43,16 @@ std::vector<std::string> check_resumed_start(const Setup& setup, const Job& job)
     notes.emplace_back("The run has no checkpoint yet, so it starts from the beginning.");
     return notes;
   }
-  if (!job.checkpoint || job.checkpoint->steps == job.steps || job.schedule == RateSchedule::constant)
-    return {};
-  return {fmt::format("The learning rate's schedule now spans {} steps, not {}, so the rate jumps.",
-                      job.steps, job.checkpoint->steps)};
+  if (!job.checkpoint) return {};
+  std::vector<std::string> notes;
+  if (job.checkpoint->steps != job.steps && job.schedule != RateSchedule::constant) {
+    notes.push_back(fmt::format("The learning rate's schedule now spans {} steps, not {}, so the rate jumps.",
+                                job.steps, job.checkpoint->steps));
+  }
+  const bool keeps_scale = job.dynamic_loss_scale && job.checkpoint->dynamic_loss_scale;
+  if (keeps_scale && setup.config.loss_scale != RunConfig().loss_scale)
+    notes.emplace_back("--loss-scale is ignored: the run goes on at the scale that it had reached.");
+  return notes;
 }
 
 TrainOutcome already_finished(const Job& job) {

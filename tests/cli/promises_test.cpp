@@ -55,5 +55,27 @@ TEST_F(SlowPromises, BenchMeasuresOnlyThePrecisionThatAutoPicks) {
   EXPECT_EQ(bench["devices"][0]["matrix_flops_per_second"].size(), 1U);
 }
 
+TEST_F(Promises, TheLargerOfTwoCapsIsNotedAsIgnored) {
+  EXPECT_THAT(run("plan" + work_ + "--card t4 --memory 40GiB").out, HasSubstr("--memory is ignored"));
+  EXPECT_THAT(run("plan" + work_ + "--card t4 --memory 4GiB").out, Not(HasSubstr("ignored")));
+  EXPECT_THAT(run("plan" + cpu_ + "--card t4 --memory 1GiB").out, HasSubstr("--card is ignored"));
+}
+
+TEST_F(Promises, SyncBnWithNoBatchNormIsNoted) {
+  const std::string plan = "plan" + work_ + "--card t4 --gpus 2 --sync-bn";
+  EXPECT_THAT(run(plan).out, HasSubstr("--sync-bn is ignored"));
+  EXPECT_THAT(run(plan + " --model cnn").out, Not(HasSubstr("ignored")));
+}
+
+TEST_F(Promises, AFirstLossScaleIsNotedOnceTheRunHasItsOwn) {
+  run("train" + cpu_ + "--precision fp16 --steps 1 --out run");
+  EXPECT_THAT(run("--resume run --steps 2").out, Not(HasSubstr("ignored")));
+  EXPECT_THAT(run("--resume run --steps 3 --loss-scale 8").out, HasSubstr("--loss-scale is ignored"));
+}
+
+TEST_F(Promises, OomDoesNotRefuseTheBatchThatItIgnores) {
+  EXPECT_THAT(run("oom" + work_ + "--card t4 --gpus 2 --batch 1").out, HasSubstr("--batch is ignored"));
+}
+
 }  // namespace
 }  // namespace dpdemo::test
