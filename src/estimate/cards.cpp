@@ -85,9 +85,7 @@ bool mentions(std::string_view key, std::string_view part, size_t at) {
     if (overlaps) append_name(similar, card);
     append_name(all, card);
   }
-  fail(Failure::input,
-       "--card: there is no card '{}'. {} {}. For any other, describe it in a --cards-file, or give its size "
-       "with --memory.",
+  fail(Failure::input, "--card: there is no card '{}'. {} {}. For any other, describe it in a --cards-file.",
        name, similar.empty() ? "The known ones are" : "Similar names:", similar.empty() ? all : similar);
 }
 

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "lab/config_text.h"
 #include "lab/estimating.h"
 #include "lab/reports.h"
@@ -137,6 +138,15 @@ RunConfig on_one_card(RunConfig config, const CardSpec& card) {
   return config;
 }
 
+CardSpec rented_card(const std::string& name, const RunConfig& config) {
+  const Cards known = known_cards(config);
+  try {
+    return find_card(name, known);
+  } catch (const Error& error) {
+    throw Error(error.kind(), replace_all(error.what(), "--card:", "--cloud-card:"));
+  }
+}
+
 // An hour at home saves the rent for the same images, less the power.
 std::optional<double> break_even_hours(const Offer& offer, const CloudRate& cloud,
                                        std::optional<double> rented_speed) {
@@ -163,7 +173,7 @@ Reported<CardsResult> compare_cards(const RunConfig& config, const std::optional
 
   std::optional<double> rented_speed;
   if (cloud && !cloud->card.empty()) {
-    const Offer rented = shop.offer_of({find_card(cloud->card, known_cards(config))});
+    const Offer rented = shop.offer_of({rented_card(cloud->card, config)});
     if (!rented.images_per_second)
       fail(Failure::input, "--cloud-card: {} (on the {}). Name another.", rented.reason, rented.cards[0]);
     rented_speed = rented.images_per_second;

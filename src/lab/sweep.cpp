@@ -99,6 +99,7 @@ Reported<SweepResult> sweep(const std::vector<Variant>& all, std::FILE* out) {
     result.runs.push_back({.flags = variant.label,
                            .folder = (folder / fmt::format("run-{:02}", result.runs.size() + 1)).string()});
   }
+  for (const std::string& note : machine.hardware.notes) print(out, note + "\n");
   print(out, fmt::format("{} runs, {} at a time{}. Each writes its progress to a log in {}.\n", all.size(),
                          result.devices.size(), machine.hardware.shared ? ", on shared hardware" : "",
                          result.folder));
@@ -116,6 +117,8 @@ Reported<SweepResult> sweep(const std::vector<Variant>& all, std::FILE* out) {
     if (end.error) {
       run.exit_code = static_cast<int>(end.error->kind());
       run.error = end.error->what();
+      if (run.error.find("--mode model") != std::string::npos)
+        run.error += "\n  A sweep's runs have one device each, so give --gpus and --mode to `dpdemo train`.";
     } else {
       read_summary(read_whole_file(fs::path(run.folder) / "summary.json"), run);
     }

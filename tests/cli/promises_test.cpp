@@ -77,5 +77,22 @@ TEST_F(Promises, OomDoesNotRefuseTheBatchThatItIgnores) {
   EXPECT_THAT(run("oom" + work_ + "--card t4 --gpus 2 --batch 1").out, HasSubstr("--batch is ignored"));
 }
 
+TEST_F(Promises, ASweepNotesACapThatItsDevicesCannotReach) {
+  EXPECT_THAT(run("sweep" + cpu_ + "--steps 1 --compare lr=0.1 --memory 100TiB").out,
+              HasSubstr("--memory is ignored"));
+}
+
+TEST_F(Promises, ASweepSendsAdviceOnPipelinesToTrain) {
+  const std::string sweep = "sweep" + cpu_ + "--model vgg16 --resolution 32 --batch 1 --memory 1400MiB ";
+  EXPECT_THAT(run(sweep + "--precision fp32 --compare lr=0.1", 3).out,
+              HasSubstr("give --gpus and --mode to `dpdemo train`"));
+}
+
+TEST_F(Promises, AnUnknownCardIsBlamedOnItsOwnFlag) {
+  const std::string error = run("cards" + work_ + "--card t4 --cloud-rate 1 --cloud-card a10", 2).err;
+  EXPECT_THAT(error, HasSubstr("--cloud-card: there is no card 'a10'"));
+  EXPECT_THAT(error, Not(HasSubstr("--memory")));
+}
+
 }  // namespace
 }  // namespace dpdemo::test

@@ -1,10 +1,12 @@
+#include <fmt/format.h>
+
 #include <cmath>
 
-#include "core/disk.h"
 #include "data/writers.h"
 #include "lab/inference/inference_setup.h"
 #include "runtime/shared_array.h"
 #include "train/picture.h"
+#include "train/run_folder.h"
 
 namespace dpdemo {
 namespace {
@@ -32,9 +34,7 @@ GenerateResult generate(const InferenceRequest& request, const std::vector<uint6
 
   const fs::path folder =
       request.config.out.empty() ? setup.run.folder / "generated" : fs::path(request.config.out);
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) fail_to_write(folder, error.value());
+  make_folder(folder);
   GenerateResult result{.truncation = setup.truncation,
                         .seeds = seeds,
                         .folder = folder.string(),
