@@ -17,9 +17,10 @@ std::string device_count(const ScalePoint& point) {
   return fmt::format("{} device{}", point.gpus, point.gpus > 1 ? "s" : "");
 }
 
-// A speedup is the ratio of two speeds, so noise in either spoils it.
+// A speedup is the ratio of two speeds, so noise in either spoils it. A lone timing cannot be shown steady.
 bool noisy(const ScaleSeries& series, const ScalePoint& point) {
-  return point.speedup && point.gpus > 1 &&
+  if (series.estimated || !point.speedup || point.gpus == 1) return false;
+  return point.repeats.size() == 1 ||
          std::max(point.spread(), series.points[0].spread()) > most_steady_spread;
 }
 
