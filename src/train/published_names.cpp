@@ -75,6 +75,9 @@ ByName in_torchvisions_words(const std::vector<StoredTensor>& stored, const std:
   return tensors;
 }
 
+// Training scripts keep a moving average (EMA) of the network beside the network.
+bool is_average(const std::string& prefix) { return prefix.find("ema") != std::string::npos; }
+
 // For each prefix, how many of the wanted names follow it in the file.
 std::map<std::string, size_t> count_prefixes(const ByName& tensors, const std::set<std::string>& wanted) {
   std::map<std::string, size_t> counts{{"", 0}};
@@ -83,7 +86,7 @@ std::map<std::string, size_t> count_prefixes(const ByName& tensors, const std::s
     size_t start = 0;
     do {
       if (wanted.contains(name.substr(start))) ++counts[name.substr(0, start)];
-      start = name.find('.', start) + 1;
+      start = name.find_first_of("./_:", start) + 1;
     } while (start > 0);
   }
   return counts;
@@ -117,8 +120,6 @@ std::string find_prefix(const SafetensorsReader& file, const ByName& tensors,
   for (const auto& [prefix, count] : counts) {
     if (count == most) best.push_back(prefix);
   }
-  // Training scripts keep a moving average (EMA) of the network beside the network.
-  const auto is_average = [](const std::string& prefix) { return prefix.find("ema") != std::string::npos; };
   if (!std::ranges::all_of(best, is_average)) std::erase_if(best, is_average);
   if (whole && best.size() > 1) fail_to_choose(file.path(), tensors, best);
   return best[0];
@@ -130,7 +131,13 @@ Renamed under_our_names(const SafetensorsReader& file, const std::set<std::strin
   ByName all = in_torchvisions_words(file.tensors(), wanted);
   Renamed renamed{.prefix = find_prefix(file, all, wanted)};
   for (const auto& [name, tensor] : all) {
-    if (name.starts_with(renamed.prefix)) renamed.tensors[name.substr(renamed.prefix.size())] = tensor;
+    if (!name.starts_with(renamed.prefix)) continue;
+    const std::string rest = name.substr(renamed.prefix.size());
+    if (!wanted.contains(rest) && is_average(rest.substr(0, rest.find('.')))) {
+      renamed.outside.insert(tensor.name);
+    } else {
+      renamed.tensors[rest] = tensor;
+    }
   }
   for (const auto& [name, tensor] : all) {
     if (name.starts_with(renamed.prefix)) continue;

@@ -14,7 +14,7 @@ struct Renamed {
   std::map<std::string, StoredTensor> tensors;
   // What the network's names start with in the file, apart from wrappers such as "module.".
   std::string prefix;
-  // The file's names of the tensors outside that prefix.
+  // The file's names of the tensors outside that prefix, and of a moving average within it.
   std::set<std::string> outside;
 };
 
