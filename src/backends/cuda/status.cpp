@@ -20,9 +20,11 @@ void check(cudaError_t status, std::string_view call) {
   const std::string what =
       fmt::format("{} failed: {} ({})", call, cudaGetErrorString(status), cudaGetErrorName(status));
   if (status == cudaErrorMemoryAllocation) fail(Failure::memory, "{}. {}", what, memory_advice);
+  // A build on a login node sees no card and relies on PTX, which a driver older than the toolkit refuses.
   if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion) {
     fail(Failure::device,
-         "{}. dpdemo was not compiled for this card: build it again with -DCMAKE_CUDA_ARCHITECTURES=native.",
+         "{}. dpdemo was not compiled for this card: build it in a new folder, either on this machine or "
+         "with -DDPDEMO_ALL_CARDS=ON.",
          what);
   }
   fail(Failure::device, "{}", what);

@@ -2,6 +2,7 @@
 // be right. Either way it must not hang, leak, or break a rule on its way out.
 #include <thread>
 
+#include "backends/cuda/status.h"
 #include "tests/backends/cuda/helpers.h"
 
 namespace dpdemo::cuda {
@@ -137,6 +138,11 @@ using SlowCudaFailures = CudaFailures;
 TEST_F(CudaFailures, InKernelsMatMulAndGraphs) { EXPECT_GT(sweep("*", use_kernels_and_matmul), 100); }
 
 TEST_F(CudaFailures, AKernelFaults) { EXPECT_EQ(sweep("kernel", use_kernels_and_matmul), 2); }
+
+TEST_F(CudaFailures, MissingCodeForACardNamesABuildThatNeedsNoCard) {
+  for (const cudaError_t status : {cudaErrorNoKernelImageForDevice, cudaErrorUnsupportedPtxVersion})
+    EXPECT_THAT([&] { check(status, "Add"); }, fails_with(Failure::device, "-DDPDEMO_ALL_CARDS=ON"));
+}
 
 TEST_F(CudaFailures, InPlanningAConvolution) {
   EXPECT_GT(sweep("*", [] { use_a_convolution(true); }), 100);
