@@ -9,23 +9,25 @@ namespace {
 
 using CudaNcclMemory = EmulatedTest;
 
-// Starts as a run of this layout does, and checks what NCCL has then taken of each emulated H100.
-void expect_nccl_to_take(int replicas, int stages, const std::vector<int64_t>& mebibytes) {
+// Starts as a run of this layout does, and checks what NCCL has then taken of each emulated card.
+void expect_nccl_to_take(int replicas, int stages, const std::vector<int64_t>& mebibytes,
+                         const Nvlinks& nvlinks = {.count = 18, .compute_capability = 90}) {
   const int ranks = replicas * stages;
   std::vector<Group> groups(replicas > 1 ? stages : 0);
   for (int rank = 0; rank < ranks && replicas > 1; ++rank) groups[rank % stages].push_back(rank);
 
-  on_ranks(ranks, {.gpus = std::vector<std::string>(ranks, "h100")}, [&](Link& host) {
-    std::set<int> neighbours;
-    if (host.rank() % stages > 0) neighbours.insert(host.rank() - 1);
-    if (host.rank() % stages < stages - 1) neighbours.insert(host.rank() + 1);
-    const auto device = open_device({.index = host.rank()});
-    const int64_t before = card_memory().free_bytes;
-    connect_and_check(*device, host, groups, neighbours);
-    const int64_t taken = (before - card_memory().free_bytes) / MiB;
-    EXPECT_EQ(taken, mebibytes[host.rank()]);
-    EXPECT_LE(taken * MiB, nccl_bytes(replicas, stages, {.count = 18, .compute_capability = 90}));
-  });
+  on_ranks(ranks, {.gpus = std::vector<std::string>(ranks, "h100"), .nvlinks = nvlinks.count},
+           [&](Link& host) {
+             std::set<int> neighbours;
+             if (host.rank() % stages > 0) neighbours.insert(host.rank() - 1);
+             if (host.rank() % stages < stages - 1) neighbours.insert(host.rank() + 1);
+             const auto device = open_device({.index = host.rank()});
+             const int64_t before = card_memory().free_bytes;
+             connect_and_check(*device, host, groups, neighbours);
+             const int64_t taken = (before - card_memory().free_bytes) / MiB;
+             EXPECT_EQ(taken, mebibytes[host.rank()]);
+             EXPECT_LE(taken * MiB, nccl_bytes(replicas, stages, nvlinks));
+           });
 }
 
 TEST_F(CudaNcclMemory, DataModeOpensNoChannelsForMessages) {
@@ -36,6 +38,11 @@ TEST_F(CudaNcclMemory, DataModeOpensNoChannelsForMessages) {
 TEST_F(CudaNcclMemory, APipelineOpensOnlyThoseToItsNeighbours) {
   expect_nccl_to_take(1, 3, {384, 768, 384});
   expect_nccl_to_take(2, 2, std::vector<int64_t>(4, 864 + 576 + 384));  // ranks 1 and 2 never meet
+}
+
+TEST_F(CudaNcclMemory, ChannelsForMessagesAreRoundedUpToAPowerOfTwo) {
+  expect_nccl_to_take(2, 2, std::vector<int64_t>(4, 864 + 576 + 384),
+                      {.count = 12, .compute_capability = 80});
 }
 
 // NCCL wants 576 MiB for the collectives of two H100s, and 384 for their messages.

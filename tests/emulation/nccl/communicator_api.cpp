@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "tests/emulation/machine/call.h"
@@ -36,15 +37,16 @@ void map_peers(const Communicator& communicator) {
 }  // namespace
 
 // The sizes are those of NCCL 2.28 on H100s: 12 MiB for each connection of a channel, 24 channels for the
-// ring and the tree, and 32 for a peer. Without NVLink it opens two.
+// ring and the tree, and 32 for a peer. Without NVLink it opens two. A peer's are rounded up to a power of
+// two, so an A100 with 12 NVLinks gets 32 as well.
 void connect(Communicator& communicator, int peer) {
   if (!communicator.connected.insert(peer).second) return;
   map_peers(communicator);
   Gpu& card = gpu(communicator.device);
-  const int64_t channels = machine().settings.link == Wiring::nvlink ? std::max(2U, 2 * card.nvlinks) : 2;
+  const unsigned channels = machine().settings.link == Wiring::nvlink ? std::max(2U, 2 * card.nvlinks) : 2U;
   const int64_t connections = peer == collectives
                                   ? std::min<int64_t>(channels, 24) * std::min(communicator.ranks, 3)
-                                  : std::min<int64_t>(channels, 32);
+                                  : std::min<int64_t>(std::bit_ceil(channels), 32);
   const int64_t bytes = connections * (12 << 20);
   if (bytes > free_bytes(communicator.device)) warn_and_fail("Failed to CUDA malloc 10485760 bytes");
   communicator.buffer_bytes += bytes;
