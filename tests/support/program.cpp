@@ -127,7 +127,7 @@ double relative_distance(const Weights& a, const Weights& b, const Weights& star
   double worst = 0;
   for (const auto& [apart, moved] : squares)
     worst = std::max(worst, apart / std::max(moved, 1e-8 * all_moved));
-  if (const char* f = std::getenv("SEEN")) return all_moved > 0 ? std::sqrt(worst) : NAN;
+  return all_moved > 0 ? std::sqrt(worst) : NAN;
 }
 
 double scale_error(const Weights& a, const Weights& b, const Weights& start) {
@@ -142,7 +142,7 @@ double scale_error(const Weights& a, const Weights& b, const Weights& start) {
       moved += std::pow(double{other[i]} - first[i], 2);
     }
   }
-  if (const char* f = std::getenv("SEEN")) return std::abs(along / moved - 1);
+  return std::abs(along / moved - 1);
 }
 
 }  // namespace dpdemo::test

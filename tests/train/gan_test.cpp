@@ -112,8 +112,7 @@ TEST_P(GanLayouts, SixteenBitsGiveNearlyTheSameLossesAndStep) {
         if (!expected.summary.contains(key)) continue;
         const double exact = expected.summary[key];
         logged(key, actual.summary[key].get<double>() / exact - 1);
-                    actual.summary[key].get<double>() / exact - 1);  // TEMP
-                    EXPECT_NEAR(actual.summary[key], exact, bound * exact) << key;
+        EXPECT_NEAR(actual.summary[key], exact, bound * exact) << key;
       }
       EXPECT_LT(logged("scale", scale_error(actual.weights, expected.weights, start)), bounds.scale);
       // For SGD, a higher rate is the same as larger gradients.
