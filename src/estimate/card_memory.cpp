@@ -3,6 +3,7 @@
 #include "estimate/card_memory.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/units.h"
 
@@ -38,8 +39,10 @@ int64_t nccl_bytes(int replicas, int stages, const Nvlinks& nvlinks) {
   const int64_t among_replicas = collective_bytes(replicas, nvlinks);
   if (stages == 1) return among_replicas;
   const int neighbours = std::min(stages - 1, 2);
+  // NCCL rounds a peer's channels up to a power of two.
+  const auto to_each = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(channels(nvlinks, 32))));
   return among_replicas + collective_bytes(replicas * stages, nvlinks) +
-         neighbours * channels(nvlinks, 32) * connection_bytes;
+         neighbours * to_each * connection_bytes;
 }
 
 }  // namespace dpdemo
