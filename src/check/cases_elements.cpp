@@ -59,7 +59,7 @@ void add_sums(Table& table) {
   }
   const TensorType type = table.activations({67});
   const Operand large = input(type, table.uniform(-60000, 60000));
-  table.add({op::Add{}, "past fp16's range", {large, large}, {output(type)}});
+  table.add({op::Add{}, "past fp16's range", {large, large}, {output(type)}, /*smooth=*/false});
 }
 
 void add_dropout(Table& table) {

@@ -49,7 +49,7 @@ Network stored_network(Graph graph, const std::filesystem::path& path) {
       if (std::ranges::count(file.tensors(), StoredTensor{name, variable.file_shape}) > 0) continue;
       fail(Failure::input,
            "{} has no '{}' of the shape that the network needs. Is it from the same run as the config.toml "
-           "beside it, and for images of this size?",
+           "beside it, and for this --resolution?",
            path.string(), name);
     }
     network.values.push_back(read_variable(on_host(network.graph, variable), file, names));

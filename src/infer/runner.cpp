@@ -30,11 +30,11 @@ Plan plan_for(const Graph& graph, const Target& target) {
   request.evaluates = true;
   Plan plan = make_plan(request);
   if (!request.capacities.empty() && fullness(plan, request.capacities) > 1) {
-    fail(
-        Failure::memory, "out of memory: {} image(s) at once need {} (planned), and the device has {}. {}",
-        graph.workload.images, format_bytes(plan.devices[0].planned_bytes()),
-        format_bytes(request.capacities[0]),
-        graph.workload.images > 1 ? "Lower --batch." : "Use --precision fp16, or a device with more memory.");
+    fail(Failure::memory, "out of memory: {} image(s) at once need {} (planned), and the device has {}. {}",
+         graph.workload.images, format_bytes(plan.devices[0].planned_bytes()),
+         format_bytes(request.capacities[0]),
+         graph.workload.images > 1 ? "Lower --batch."
+                                   : "Use a device with more memory, or 16 bits if --precision has more.");
   }
   return plan;
 }

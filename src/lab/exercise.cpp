@@ -83,7 +83,7 @@ ExerciseResult check_exercise(const RunConfig& answer, const ExerciseGoals& goal
   if (!goals.idle_percent && !goals.images_per_second) return result;
 
   if (!on_listed_cards(setup)) {
-    fail(Failure::input, "{}: this goal is estimated, so the exercise must name a card.",
+    fail(Failure::input, "{}: this goal is estimated, so it needs a --card, and not --backend cpu.",
          goals.images_per_second ? "--goal-speed" : "--goal-idle");
   }
   const Estimate step = estimate(plan, listed_system(setup));

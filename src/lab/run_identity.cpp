@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/disk.h"
 #include "core/text.h"
 #include "data/summary.h"
 #include "lab/config_text.h"
@@ -73,15 +74,25 @@ std::string repeatable_config(const Setup& setup, const fs::path& folder) {
     write_text_file(folder / copy, read_text_file(path));
     path = copy.string();
   };
-  const auto make_absolute = [](std::string& path) {
-    if (!path.empty()) path = fs::absolute(path).lexically_normal().string();
+  const auto make_absolute = [&](const fs::path& part, std::string& path) {
+    if (path.empty()) return;
+    path = fs::absolute(path).lexically_normal().string();
+    if (escape_non_utf8(path) == path) return;
+    // TOML holds only UTF-8, so the config names a link.
+    const fs::path link = part / ("link" + escape_non_utf8(fs::path(path).filename().string()));
+    make_folder(folder / part);
+    std::error_code error;
+    fs::remove(folder / link, error);
+    fs::create_symlink(path, folder / link, error);
+    if (error) fail_to_write(folder / link, error.value());
+    path = link.string();
   };
   if (is_network_file(config.model)) copy_into("model", config.model);
   if (!is_built_in_schedule(config.schedule)) copy_into("schedule", config.schedule);
   copy_into("cards-file", config.cards_file);
-  if (!is_built_in_data(config.data)) make_absolute(config.data);
-  if (!is_built_in_labels(config.labels)) make_absolute(config.labels);
-  make_absolute(config.init);
+  if (!is_built_in_data(config.data)) make_absolute("data", config.data);
+  if (!is_built_in_labels(config.labels)) make_absolute("labels", config.labels);
+  make_absolute("init", config.init);
   return config_text(config);
 }
 

@@ -186,8 +186,7 @@ std::string explain_shortage(const Setup& setup, const Plan& plan) {
       const auto bytes = [&](Use use) { return device.bytes[static_cast<size_t>(use)]; };
       text += fmt::format(
           "\n  in data mode every device holds a full copy of the weights, gradients and optimizer state "
-          "({}), so "
-          "memory does not add up across devices",
+          "({}), so memory does not add up across devices",
           format_bytes(bytes(Use::weights) + bytes(Use::gradients) + bytes(Use::optimizer)));
     }
   }

@@ -226,7 +226,7 @@ TEST_F(Cli, AdviceOnFlagsWorksWhenFollowed) {
            {"--gpus 2 --devices 0,0", "--share-gpu allows fewer", "--gpus 2 --devices 0,0 --share-gpu"},
            {"--channels 2", "3 for colour", "--channels 3"},
            {"--width 2", "change --model", "--width 2 --model dcgan"},
-           {"--card t4,a100 --share-gpu", "name one --card", "--card t4 --share-gpu"},
+           {"--card t4,rtx3090 --share-gpu", "name one --card", "--card t4 --share-gpu"},
            {"--trace", "without --card. Add that", "--trace --card t4"}}) {
     const Outcome refused = plan(one.refused);
     EXPECT_EQ(refused.exit_code, 2) << one.refused;

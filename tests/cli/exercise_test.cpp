@@ -82,7 +82,7 @@ TEST_F(Exercise, ATeachersMistakesAreNamed) {
   expect_refusal("exercise", "which exercise?");
   expect_refusal("exercise --config configs/resnet50.toml", "is no exercise");
   expect_refusal("exercise --config typo.toml", "Did you mean batch?");
-  expect_refusal("exercise --config no-card.toml", "must name a card");
+  expect_refusal("exercise --config no-card.toml", "needs a --card");
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Goes through every flag of every command. Each must change what the command does, or be noted as ignored,
 // or be refused by name. One that is noted must change nothing.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include <regex>
@@ -80,7 +81,8 @@ void drop_measurements(nlohmann::json& value) {
 
 std::string steady_text(const std::string& json_text) {
   nlohmann::json answer = nlohmann::json::parse(json_text, nullptr, /*allow_exceptions=*/false);
-  if (json_text.find(R"("backend": "cuda")") == std::string::npos) drop_measurements(answer);
+  const bool estimated = answer.contains("basis") && answer["basis"] == "estimated";
+  if (!estimated && json_text.find(R"("backend": "cuda")") == std::string::npos) drop_measurements(answer);
   return answer.dump(1);
 }
 
@@ -111,7 +113,7 @@ class EveryFlag : public testing::TestWithParam<Scene> {
       for (const char* folder : {"pictures/", "broken/", "more/"})
         write_noise(scratch_, folder + name, 8, index);
       write_noise(scratch_, fmt::format("more/0/more-{}.png", index), 8, 20 + index);
-      labels += fmt::format("{},{}\n", name, index % 3 == 0 ? 0 : 1);
+      labels += fmt::format("{},{}\n", name, index % 3);
     }
     scratch_.write("labels.csv", labels);
     scratch_.write("broken/0/empty.png", "");
@@ -146,7 +148,7 @@ class EveryFlag : public testing::TestWithParam<Scene> {
     }
     const bool listing = outcome.err.find("time(s)\n") != std::string::npos;  // which is not in the JSON
     return {outcome.exit_code, outcome.err,
-            fmt::format("{}\n{}\n{}", steady_text(outcome.out), nlohmann::json(files).dump(1), listing)};
+            fmt::format("{}\n{}\n{}", steady_text(outcome.out), fmt::join(files, "\n"), listing)};
   }
 
   void check(const std::string& flag, const std::string& context) {
@@ -158,7 +160,7 @@ class EveryFlag : public testing::TestWithParam<Scene> {
     const Behaviour& after = behaviour(more);
     const std::regex note(fmt::format("--{}(?![a-z-])[^\n:]* ignored", flag));
     if (std::regex_search(after.messages, note)) {
-      EXPECT_TRUE(after.result == before.result)
+      EXPECT_EQ(after.result, before.result)
           << more << " is noted as ignored, but is not: " << after.messages;
     } else if (after.exit_code == 2 && before.exit_code != 2) {
       EXPECT_THAT(after.messages, testing::HasSubstr(flag)) << more << " is refused without being named";
@@ -211,7 +213,7 @@ INSTANTIATE_TEST_SUITE_P(
         Scene{"oom_for_a_card",
               "oom",
               work + on_card + "--out out",
-              "skip-bad",
+              "skip-bad sync-bn",
               {{"backend", "cpu --no-verify"}, {"link", "host"}}},
         Scene{"scale_for_a_card",
               "scale",

@@ -43,6 +43,13 @@ TEST_F(Promises, ATracesMicroBatchCountsFromOneAndItsIndexFromZero) {
   EXPECT_THAT(seen, ElementsAre(std::pair(1, 0), std::pair(2, 1)));
 }
 
+TEST_F(Promises, ARunFindsItsDataAgainUnderAPathThatIsNotUtf8) {
+  write_idx(scratch_.path() / "donn\xe9s", 16, 4, 8);
+  run(cpu_ + "--data 'donn\xe9s' --steps 1 --out run");
+  run("--resume run --steps 2");
+  EXPECT_EQ(run("eval run --json").json()["evaluated"], 4);
+}
+
 TEST_F(Promises, CardsTakesAConfigThatWasWrittenForScale) {
   scratch_.write("scale.toml", "gpus = [1, 2, 4]\ncard = 't4'\n");
   EXPECT_THAT(run("cards" + work_ + "--config scale.toml").out, HasSubstr("--gpus is ignored"));

@@ -60,7 +60,8 @@ class Reports : public testing::Test {
 TEST_F(Reports, ARunDrawsItsTrainingItsStepAndItsMemory) {
   EXPECT_THAT(run(cpu_ + "--steps 8 --out run").out, HasSubstr("Report: run/report.html\n"));
   EXPECT_THAT(charts("run"), UnorderedElementsAre("loss", "accuracy", "timeline", "memory", "memory-batch"));
-  EXPECT_THAT(read("run/report.html"), AllOf(HasSubstr(read("run/timeline.svg")), Not(HasSubstr("GPU"))));
+  EXPECT_THAT(read("run/report.html"),
+              AllOf(HasSubstr(read("run/timeline.svg")), Not(testing::ContainsRegex("[ >]GPU"))));
   EXPECT_THAT(read("run/timeline.svg"), HasSubstr("Timeline of step 3 (times measured, memory planned)"));
   EXPECT_FALSE(has("run/trace.json"));
 
@@ -83,8 +84,8 @@ TEST_F(Reports, AMeasuredTraceHasEveryRankStreamAndMicroBatch) {
     EXPECT_GE(threads.at({rank, "link"}).size(), 8);  // four sends and four receives
     std::map<std::string, std::set<int>> passes;
     for (const json& slice : threads.at({rank, "compute"})) {
-      if (slice["args"].contains("micro_batch"))
-        passes[slice["cat"]].insert(slice["args"]["micro_batch"].get<int>());
+      if (slice["args"].contains("micro_batch_index"))
+        passes[slice["cat"]].insert(slice["args"]["micro_batch_index"].get<int>());
     }
     EXPECT_THAT(passes["forward"], ElementsAre(0, 1, 2, 3));
     EXPECT_THAT(passes["backward"], ElementsAre(0, 1, 2, 3));

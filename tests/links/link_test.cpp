@@ -62,7 +62,7 @@ TEST(LinkCheck, OneWrongBitShowsInEveryOperationAndGroup) {
       const auto body = [&](const Rank& rank, Link& host) {
         CorruptingLink faulty(host, operation, group);
         const std::unique_ptr<Device> device = open_cpu(rank.index());
-        const std::set<int> peers = rank.index() == 1 ? std::set<int>{} : std::set{2 - rank.index()};
+        const std::set<int> peers = rank.index() == 2 ? std::set{0, 1} : std::set{2};
         rank.guard([&] { connect_and_check(*device, faulty, {{0, 2}, {1, 2}}, peers); });
         return "";
       };

@@ -183,7 +183,7 @@ TEST(LibraryFaults, NcclThatCorruptsDataIsCaughtBeforeTheFirstStep) {
   EXPECT_EQ(outcome.exit_code, 4);
   EXPECT_THAT(outcome.err, HasSubstr("gave 1 wrong value(s)"));
   EXPECT_THAT(outcome.err, HasSubstr("NCCL over NVLink"));
-  EXPECT_EQ(outcome.out, "");
+  EXPECT_EQ(outcome.out, "Note: --cores is ignored: the devices are GPUs.\n");
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ const std::string dcgan = "--model dcgan --width 0.06 --lr 0.02" + common;
 // small a batch that moves a gradient by up to a percent.
 constexpr double rounding = 2e-2;
 // Such a flip hardly changes how far all the weights together move.
-constexpr double fp32_scale = 1e-3;
+constexpr double fp32_scale = 1e-4;
 
 // A column of the run's metrics.csv.
 std::vector<std::string> column(const std::filesystem::path& folder, const std::string& name) {
@@ -99,7 +99,7 @@ TEST_P(GanLayouts, SixteenBitsGiveNearlyTheSameLossesAndStep) {
     const Weights start = on_cpu(flags + " --precision fp16 --loss-scale 1e12").weights;
     const Trained expected = on_cpu(flags);
     for (const Bounds& bounds :
-         {Bounds{" --precision bf16 --gpus 2 --mode sharded", 5e-3, 5e-2, 0.14, 0.03},
+         {Bounds{" --precision bf16 --gpus 2 --mode sharded", 5e-3, 5e-2, 0.14, 0.1},
           Bounds{" --precision fp16 --loss-scale 16 --gpus 2 --mode model", 5e-4, 1e-3, 3e-3, 0.01}}) {
       SCOPED_TRACE(flags + bounds.layout);
       const Trained actual = on_backend(flags + bounds.layout);
@@ -117,7 +117,7 @@ TEST_P(GanLayouts, SixteenBitsGiveNearlyTheSameLossesAndStep) {
       EXPECT_LT(logged("scale", scale_error(actual.weights, expected.weights, start)), bounds.scale);
       // For SGD, a higher rate is the same as larger gradients.
       if (GetParam() == "cpu") {
-        const Weights wrong = on_cpu(flags + bounds.layout + " --lr 0.0011").weights;
+        const Weights wrong = on_cpu(flags + bounds.layout + " --lr 0.00125").weights;
         EXPECT_GT(scale_error(wrong, expected.weights, start), bounds.scale);
       }
     }

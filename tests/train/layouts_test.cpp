@@ -28,8 +28,8 @@ layers = [
 ])";
 
 // Two runs agree "to rounding" when they are this much closer to each other than to where they started. The
-// weights' own last bits account for about 1e-4. A lost or misweighted image gives more than 1e-2.
-constexpr double rounding = 1e-3;
+// largest distance seen is 7e-5, and 2.7e-4 in a random network. A lost or misweighted image gives over 1e-2.
+constexpr double rounding = 3e-4;
 
 // A step in 16 bits is as long as one in fp32, to within 0.002.
 constexpr double sixteen_bit_scale = 0.006;
@@ -63,15 +63,16 @@ class Layouts : public testing::TestWithParam<std::string> {
   }
 
   // Trains with `common`, on one CPU device and in each layout.
-  void expect_alike(const std::string& common, const std::vector<std::string>& layouts) {
+  void expect_alike(const std::string& common, const std::vector<std::string>& layouts,
+                    double bound = rounding) {
     const Weights start =
         on_cpu(common + " --steps 1 --precision fp16 --loss-scale 1e12").weights;  // a skipped step
     const Trained expected = on_cpu(common);
     for (const std::string& layout : layouts) {
       SCOPED_TRACE(fmt::format("{} {}", common, layout));
       const Trained actual = on_backend(fmt::format("{} {}", common, layout));
-      EXPECT_LT(logged("distance", relative_distance(actual.weights, expected.weights, start)), rounding);
-      EXPECT_THAT(actual.losses, testing::Pointwise(testing::DoubleNear(rounding / 10), expected.losses));
+      EXPECT_LT(logged("distance", relative_distance(actual.weights, expected.weights, start)), bound);
+      EXPECT_THAT(actual.losses, testing::Pointwise(testing::DoubleNear(bound / 10), expected.losses));
       EXPECT_EQ(actual.summary["evaluated"], 21);
       EXPECT_EQ(actual.summary["accuracy"], expected.summary["accuracy"]);
     }
@@ -88,7 +89,7 @@ TEST_P(Layouts, SyncBatchNormMakesAnyNumberOfDevicesAgree) {
 
 TEST_P(Layouts, TheComparisonNoticesOtherSlices) {
   const Weights start = on_cpu("--steps 1 --precision fp16 --loss-scale 1e12").weights;
-  EXPECT_GT(relative_distance(on_backend("--gpus 2").weights, on_cpu("").weights, start), 10 * rounding);
+  EXPECT_GT(relative_distance(on_backend("--gpus 2").weights, on_cpu("").weights, start), 1e-2);
 }
 
 // For SGD, a rate that is 2% higher is the same as gradients that are.
@@ -198,7 +199,8 @@ TEST_P(Layouts, RandomNetworksAgreeInRandomLayouts) {
     expect_alike(
         "--micro-batch 4 --steps 2",
         {fmt::format("--gpus {} --stages {} --mode {} --schedule {} --recompute={}", replicas * stages,
-                     stages, dice.flip() ? "data" : "sharded", schedule, recompute)});
+                     stages, dice.flip() ? "data" : "sharded", schedule, recompute)},
+        1e-3);
   }
 }
 
@@ -230,7 +232,8 @@ TEST_F(EmulatedGpus, TrainCnnThroughNcclAsTheCpuDoes) {
   EXPECT_EQ(gpus.summary["backend"], "cuda");
   EXPECT_EQ(gpus.summary["link"], "NCCL over NVLink");
   EXPECT_THAT(gpus.losses, testing::Pointwise(testing::DoubleNear(1e-4), cpus.losses));
-  EXPECT_LT(logged("distance", relative_distance(gpus.weights, cpus.weights, start.weights)), 10 * rounding);
+  EXPECT_LT(logged("distance", relative_distance(gpus.weights, cpus.weights, start.weights)),
+            1e-2);  // 4.7e-3 is seen
   EXPECT_EQ(gpus.summary["accuracy"], cpus.summary["accuracy"]);
 }
 

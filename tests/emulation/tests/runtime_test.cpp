@@ -18,6 +18,7 @@ using EmulatedStreams = Emulation;
 TEST_F(EmulatedMachine, FollowsTheEnvironment) {
   const std::vector<std::pair<const char*, const char*>> variables = {
       {"DPDEMO_EMULATED_GPUS", "t4,h100"},
+      {"CUDA_DEVICE_ORDER", "PCI_BUS_ID"},
       {"DPDEMO_EMULATED_MEMORY", "4096"},
       {"DPDEMO_EMULATED_LINK", "none"},
       {"DPDEMO_EMULATED_FAIL", "cudaSetDevice:1"}};
