@@ -30,8 +30,10 @@ double occupancy(const Instruction& product, const Roofline& roofline) {
 double winograd_seconds(const Instruction& product, const ConvolutionOp& conv, double peak,
                         const Roofline& roofline) {
   const TensorType& w = product[conv.w];
-  const int64_t stride = conv.slide.stride;
-  if (roofline.winograd_values == 0 || stride > 2 || w.shape[1] != 2 + stride) return unlimited;
+  const int64_t stride = conv.slide.stride.h;
+  const bool plain =
+      conv.slide.is_plain() && w.shape[1] == w.shape[2] && w.channels() == product[conv.x].channels();
+  if (roofline.winograd_values == 0 || !plain || stride > 2 || w.shape[1] != 2 + stride) return unlimited;
   const double saving = stride == 1 ? winograd_saving : strided_winograd_saving;
   const int64_t inputs = stride * stride * product[conv.x].channels();  // for each pixel of the output
   const Shape& y = product[conv.y].shape;

@@ -33,6 +33,10 @@ Tensor repeated(Tensor x, TensorType type) {
 
 Tensor reshape(Tensor x, TensorType type) { return apply(*x.graph, op::Cast{}, {x.id}, std::move(type)); }
 
+Tensor reshape(Tensor x, Shape shape) {
+  return shape == x.type().shape ? x : reshape(x, TensorType{x.dtype(), std::move(shape)});
+}
+
 Tensor sum(Tensor x, Shape shape, float scale) {
   return apply(*x.graph, op::SumProducts{scale}, {x.id, no_tensor}, {DType::f32, std::move(shape)});
 }
@@ -51,18 +55,33 @@ Tensor matmul(Tensor a, Tensor b, bool transpose_b) {
   return apply(*a.graph, op::MatMul{.transpose_b = transpose_b}, {a.id, b.id}, {a.dtype(), shape});
 }
 
+Tensor batched_matmul(Tensor a, Tensor b, const op::BatchedMatMul& how) {
+  const Shape shape{a.type().shape[0], a.type().shape[how.transpose_a ? 2 : 1],
+                    b.type().shape[how.transpose_b ? 1 : 2]};
+  return apply(*a.graph, how, {a.id, b.id}, {a.dtype(), shape});
+}
+
 Tensor convolve(Tensor x, Tensor filter, const op::Slide& slide) {
   const Shape w = filter.type().shape;
-  return apply(*x.graph, op::Conv{slide}, {x.id, filter.id}, slide.over(x.type(), w[1], w[0]));
+  const op::Pair size{static_cast<int>(w[1]), static_cast<int>(w[2])};
+  return apply(*x.graph, op::Conv{slide}, {x.id, filter.id}, slide.over(x.type(), size, w[0]));
 }
 
 // A transposed convolution is the gradient of a convolution with respect to its input.
-Tensor convolve_transposed(Tensor x, Tensor filter, const op::Slide& slide) {
+Tensor convolve_transposed(Tensor x, Tensor filter, const op::Slide& slide, int64_t groups, op::Pair extra) {
   const Shape w = filter.type().shape;
   TensorType y = x.type();
-  for (int axis : {1, 2}) y.shape[axis] = (y.shape[axis] - 1) * slide.stride - 2 * slide.padding + w[axis];
-  y.shape[3] = w[3];
+  for (int axis : {1, 2}) {
+    y.shape[axis] = (y.shape[axis] - 1) * slide.stride.along(axis) - 2 * int64_t{slide.padding.along(axis)} +
+                    slide.reach(axis, w[axis]) + extra.along(axis);
+  }
+  y.shape[3] = w[3] * groups;
   return apply(*x.graph, op::ConvInputGrad{slide}, {x.id, filter.id}, y);
+}
+
+Tensor blend(Tensor x, const op::Mixing& rows, const op::Mixing& columns) {
+  return apply(*x.graph, op::Blend{rows, columns}, {x.id},
+               {x.dtype(), {x.images(), rows.outputs, columns.outputs, x.channels()}});
 }
 
 Tensor resample(Tensor x, const op::Resample& how, int growth) {
@@ -77,6 +96,61 @@ Tensor add_bias(Tensor x, Tensor bias) {
 
 Tensor leaky_relu(Tensor x, const op::Leak& leak) {
   return apply(*x.graph, op::BiasAct{true, leak}, {x.id, no_tensor}, x.type(), {no_tensor});
+}
+
+Tensor softmax(Tensor x) { return apply(*x.graph, op::Softmax{}, {x.id}, x.type()); }
+
+Tensor normalize_rows(Tensor x, Tensor gamma, Tensor beta, float epsilon) {
+  return apply(*x.graph, op::LayerNorm{epsilon}, {x.id, gamma.id, beta.id}, x.type(), {no_tensor});
+}
+
+Tensor normalize_groups(Tensor x, int64_t groups, Tensor gamma, Tensor beta, float epsilon) {
+  const Shape by_channel{x.images(), 1, x.channels()};
+  const Shape by_group{x.images(), groups, x.channels() / groups};
+  const float share = static_cast<float>(x.images() * groups) / static_cast<float>(x.type().elements());
+  // From each channel's sum to the mean of its group.
+  const auto pooled = [&](Tensor sums) {
+    const Tensor means = sum(reshape(sums, by_group), {x.images(), groups, 1}, share);
+    return reshape(repeated(means, {DType::f32, by_group}), by_channel);
+  };
+  const Tensor centred = x - pooled(sum(x, by_channel));
+  const Tensor variance = pooled(sum_of_squares(centred, by_channel));
+  return multiply_add(centred, power(variance, -0.5F, epsilon) * gamma, beta);
+}
+
+Tensor gather(Tensor x, const op::Selection& selection, Shape shape) {
+  return apply(*x.graph, op::Gather{selection}, {x.id}, {x.dtype(), std::move(shape)});
+}
+
+Tensor scatter(Tensor x, const op::Selection& selection, Shape shape) {
+  return apply(*x.graph, op::Scatter{selection}, {x.id, no_tensor}, {x.dtype(), std::move(shape)});
+}
+
+Tensor slice(Tensor x, int axis, int64_t first, int64_t count) {
+  Shape shape = x.type().shape;
+  if (count == shape[axis]) return x;
+  const op::Selection selection = op::slice_of(shape, axis, first, count);
+  shape[axis] = count;
+  return gather(x, selection, shape);
+}
+
+Tensor pad(Tensor x, int axis, int64_t before, int64_t after) {
+  if (before + after == 0) return x;
+  Shape shape = x.type().shape;
+  shape[axis] += before + after;
+  return scatter(x, op::slice_of(shape, axis, before, x.type().shape[axis]), shape);
+}
+
+Tensor concat(const std::vector<Tensor>& parts, int axis) {
+  if (parts.size() == 1) return parts[0];
+  TensorType whole = parts[0].type();
+  whole.shape[axis] = 0;
+  std::vector<TensorId> ids;
+  for (const Tensor& part : parts) {
+    ids.push_back(part.id);
+    whole.shape[axis] += part.type().shape[axis];
+  }
+  return apply(*parts[0].graph, op::Concat{axis}, ids, whole);
 }
 
 Tensor constant(Graph& graph, TensorType type, float value) {

@@ -33,6 +33,7 @@ class Backward {
       Node& node = graph_.nodes[index];
       if (!wanted(node.result()) || gradient_[node.result()] == no_tensor || !reads_wanted(node)) continue;
       layer_ = node.layer;
+      incoming_ = gradient_[node.result()];
       std::visit([&](const auto& op) { follow_rule(op, node); }, node.op);
     }
 
@@ -81,6 +82,63 @@ class Backward {
     } else {
       derive(a, op::MatMul{false, !product.transpose_b}, {dc, b});
     }
+  }
+
+  void rule(const op::BatchedMatMul& product, Node& node, TensorId dc) {
+    const auto [transpose_a, transpose_b, scale] = product;
+    const TensorId a = node[product.a];
+    const TensorId b = node[product.b];
+    if (transpose_b) {
+      derive(b, op::BatchedMatMul{true, transpose_a, scale}, {dc, a});
+    } else {
+      derive(b, op::BatchedMatMul{!transpose_a, false, scale}, {a, dc});
+    }
+    if (transpose_a) {
+      derive(a, op::BatchedMatMul{transpose_b, true, scale}, {b, dc});
+    } else {
+      derive(a, op::BatchedMatMul{false, !transpose_b, scale}, {dc, b});
+    }
+  }
+
+  void rule(const op::LayerNorm& norm, Node& node, TensorId dy) {
+    const TensorId moments = node[norm.moments] =
+        graph_.add_tensor({DType::f32, {graph_.tensors[dy].rows(), 2}});
+    const TensorId dx = like(dy);
+    const TensorId dgamma = like(node[norm.gamma]);
+    const TensorId dbeta = like(node[norm.beta]);
+    emit(op::LayerNormGrad{}, {dy, node[norm.x], moments, node[norm.gamma]}, {dx, dgamma, dbeta});
+    pass(node[norm.x], dx);
+    pass(node[norm.gamma], dgamma);
+    pass(node[norm.beta], dbeta);
+  }
+
+  void rule(const op::Softmax& softmax, Node& node, TensorId dy) {
+    derive(node[softmax.x], op::SoftmaxGrad{}, {dy, node[softmax.y]});
+  }
+
+  // The gradients of a tensor's slices are all written into one tensor.
+  void rule(const op::Gather& gather, Node& node, TensorId dy) {
+    const TensorId x = node[gather.x];
+    const bool slice = graph_.tensors[dy].elements() < graph_.tensors[x].elements();
+    derive(x, op::Scatter{gather}, {dy, slice ? std::exchange(gradient_[x], no_tensor) : no_tensor});
+  }
+
+  void rule(const op::Scatter& scatter, Node& node, TensorId dy) {
+    derive(node[scatter.x], op::Gather{scatter}, {dy});
+    pass(node[scatter.base], dy);
+  }
+
+  void rule(const op::Concat& concat, Node& node, TensorId dy) {
+    int64_t first = 0;
+    for (const TensorId part : node.in) {
+      const int64_t count = graph_.tensors[part].shape[concat.axis];
+      derive(part, op::Gather{op::slice_of(graph_.tensors[dy].shape, concat.axis, first, count)}, {dy});
+      first += count;
+    }
+  }
+
+  void rule(const op::Blend& blend, Node& node, TensorId dy) {
+    derive(node[blend.x], op::BlendGrad{blend.rows, blend.columns}, {dy});
   }
 
   void rule(const op::BiasAct& act, Node& node, TensorId dy) {
@@ -173,6 +231,7 @@ class Backward {
   void rule(const op::Map& map, Node& node, TensorId dy) {
     const TensorId x = node[map.x];
     const TensorId y = node[map.y];
+    if (map.has_slope()) return derive(x, op::MapGrad{map}, {dy, map.slope_follows_from_result() ? y : x});
     const TensorId slope = like(x);
     switch (map.function) {
       case Function::power:
@@ -185,18 +244,7 @@ class Backward {
         emit(op::Map{{Function::sigmoid, 1, map.scale, map.shift}}, {x}, {slope});
         break;
       case Function::sigmoid: emit(op::MultiplyAdd{-1 / map.scale}, {y, y, y}, {slope}); break;
-      case Function::silu:
-        emit(op::Map{{Function::silu_slope, 1, map.scale, map.shift}}, {x}, {slope});
-        break;
-      case Function::silu_slope: {  // for a gradient penalty: silu'' = sigmoid * (1 - 2 silu') + silu'
-        const TensorId sigmoid = like(x);
-        const TensorId factor = like(x);
-        emit(op::Map{{Function::sigmoid, 1, 1, map.shift}}, {x}, {sigmoid});
-        emit(op::MultiplyAdd{-2, map.scale}, {y, no_tensor, no_tensor}, {factor});
-        emit(op::MultiplyAdd{}, {sigmoid, factor, y}, {slope});
-        break;
-      }
-      case Function::step: return;
+      default: return;  // a step is flat
     }
     pass_product(x, dy, slope, 1);
   }
@@ -237,6 +285,8 @@ class Backward {
   // A tensor with several readers gets the sum of their gradients.
   void pass(TensorId tensor, TensorId gradient) {
     if (!wanted(tensor)) return;
+    // A variable's gradient is written into the step's sum, so it cannot be another tensor's too.
+    if (writer_[tensor] < 0 && gradient == incoming_) return derive(tensor, op::Cast{}, {gradient});
     if (gradient_[tensor] != no_tensor) {
       const TensorId sum = like(tensor);
       emit(op::Add{}, {gradient_[tensor], gradient}, {sum});
@@ -270,6 +320,7 @@ class Backward {
   std::vector<TensorId> gradient_;
   std::vector<Node> nodes_;
   int layer_ = 0;
+  TensorId incoming_ = no_tensor;  // the gradient that the present rule was handed
 };
 
 }  // namespace

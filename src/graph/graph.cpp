@@ -11,6 +11,11 @@ std::optional<LayerInputs> layer_inputs(const Node& node) {
   return std::nullopt;
 }
 
+bool is_reshape(const Graph& graph, const Node& node) {
+  return std::holds_alternative<op::Cast>(node.op) &&
+         graph.tensors[node[op::Cast::x]].dtype == graph.tensors[node.result()].dtype;
+}
+
 TensorId Graph::add_tensor(TensorType type) {
   // Counted in floating point, which cannot overflow. Below this limit no later sum of sizes can either.
   auto bytes = static_cast<double>(size_of(type.dtype));

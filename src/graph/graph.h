@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -47,7 +48,12 @@ struct Variable {
   float spread = 0;
   Shape file_shape;               // in PyTorch's layout
   bool normal = false;            // it starts normal instead, with `spread` as its standard deviation
-  Op follow = op::MoveAverage{};  // how the update moves a statistic, given the sum of its changes
+  Op follow = op::MoveAverage{};  // how the update moves statistics, given the sum of their changes
+
+  // A network that was read with its weights starts from these instead. They are in the file's order.
+  std::function<std::vector<float>()> initial;
+  bool saved = true;                 // a constant that PyTorch leaves out of a state_dict is not
+  std::vector<std::string> aliases;  // its other names, if several modules share it
 
   int layer = 0;
   int learner = 0;        // whose update changes it: see PlanRequest::learners. Or `frozen`.
@@ -104,6 +110,9 @@ struct Graph {
   int64_t parameter_count() const;
   int64_t parameter_count(int learner) const;
 };
+
+// Whether the node only gives a tensor another shape, and so has nothing to run.
+bool is_reshape(const Graph& graph, const Node& node);
 
 // Whether `name` is `scope` or lies below it, as "layer3.0.conv1" does below "layer3".
 inline bool is_within(const std::string& name, const std::string& scope) {

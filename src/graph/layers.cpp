@@ -36,7 +36,7 @@ Shape image_shape(Tensor x, std::string_view what) {
 
 void require_room(Tensor x, int size, const op::Slide& slide, std::string_view what) {
   const Shape shape = image_shape(x, what);
-  if (std::min(shape[1], shape[2]) + 2 * slide.padding < size) {
+  if (std::min(shape[1], shape[2]) + 2 * slide.padding.h < size) {
     fail(Failure::input,
          "{0} has a {1}x{1} window, but the images are down to {2}x{3} by then. Raise --resolution.", what,
          size, shape[1], shape[2]);

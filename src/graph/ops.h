@@ -8,6 +8,8 @@
 #include "graph/ops/images.h"
 #include "graph/ops/int8.h"
 #include "graph/ops/products.h"
+#include "graph/ops/rearranging.h"
+#include "graph/ops/rows.h"
 #include "graph/ops/update.h"
 
 // Every operator that a back end must run. Each is defined once, by a struct in graph/ops/ that has its
@@ -33,7 +35,9 @@ using Op =
                  op::MaxPool, op::MaxPoolGrad, op::AveragePool, op::AveragePoolGrad, op::CrossEntropy,
                  op::CrossEntropyGrad, op::CheckFinite, op::Sgd, op::Adam, op::MoveAverage, op::FinishStep,
                  op::MultiplyAdd, op::SumProducts, op::Map, op::Random, op::Resample, op::DrawAugmentation,
-                 op::Warp, op::WarpGrad, op::AdaptProbability, op::Quantize, op::QuantizedConv>;
+                 op::Warp, op::WarpGrad, op::AdaptProbability, op::Quantize, op::QuantizedConv, op::MapGrad,
+                 op::BatchedMatMul, op::Blend, op::BlendGrad, op::Gather, op::Scatter, op::Concat,
+                 op::LayerNorm, op::LayerNormGrad, op::Softmax, op::SoftmaxGrad>;
 
 std::string_view name_of(const Op& op);
 const op::Traits& traits_of(const Op& op);

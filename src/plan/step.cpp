@@ -96,6 +96,12 @@ View StepWriter::place_output(TensorId tensor) {
 }
 
 void StepWriter::compute(const Node& node) {
+  step.draft.label(micro_batch_, node.layer, node.backward);
+  if (is_reshape(graph(), node)) {
+    const View& x = view(node[op::Cast::x]);
+    view(node.result()) = x.slice(0, graph().tensors[node.result()].shape);
+    return;
+  }
   std::vector<View> in(node.in.size());
   std::vector<View> out(node.out.size());
   for (size_t i = 0; i < in.size(); ++i) {
@@ -104,7 +110,6 @@ void StepWriter::compute(const Node& node) {
   for (size_t i = 0; i < out.size(); ++i) {
     if (node.out[i] != no_tensor) out[i] = view(node.out[i]) = place_output(node.out[i]);
   }
-  step.draft.label(micro_batch_, node.layer, node.backward);
   step.draft.compute(node.op, std::move(in), std::move(out));
   if (const int64_t bytes = backend_.loan(node.op, operand_types(graph(), node)); bytes > 0)
     step.draft[step.draft.last()].workspace = step.draft.temporary({DType::u8, {bytes}}, Use::workspace);

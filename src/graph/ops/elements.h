@@ -18,7 +18,8 @@ struct DecodeImages {
 };
 
 // x -> y. Converts between f32 and a 16-bit type, or copies a tensor of any type. The shapes may
-// differ, as long as they have as many elements.
+// differ, as long as they have as many elements. In a graph, one that keeps the type costs nothing, since the
+// planner gives y the bytes of x.
 struct Cast {
   static constexpr std::string_view name = "cast";
   static constexpr In x{0};
@@ -92,6 +93,15 @@ struct Map : Formula {
   static constexpr In x{0};
   static constexpr Out y{0};
   static constexpr Traits traits{no_flops, in_place(y, x), gradient_needs(x, y), Rerun::with_segment};
+};
+
+// dy F, at F -> dx, all of one type, = dy * the slope of Map's formula. `at` is the Map's y where
+// slope_follows_from_result(), so that its x need not be kept, and otherwise its x.
+struct MapGrad : Formula {
+  static constexpr std::string_view name = "map_grad";
+  static constexpr In dy{0}, at{1};
+  static constexpr Out dx{0};
+  static constexpr Traits traits{no_flops, in_place(dx, dy), no_gradient, Rerun::with_segment};
 };
 
 // keys u64[N or more] -> y F[N,...]. Element i of sample n depends only on random_bits(keys[n], salt) and i.

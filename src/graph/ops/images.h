@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/ops/mixing.h"
 #include "graph/ops/products.h"
 
 // The operators that move pixels: pooling, and the resampling and augmentation of GANs.
@@ -7,15 +8,16 @@ namespace dpdemo::op {
 
 // ---- Pooling ----
 
-// x T[N,H,W,C] -> y T[N,P,Q,C], choice? u8[N,P,Q,C] = r * size + s of the window's first maximum (or
-// of its last NaN). Padding is never chosen. size is at most 16.
+// x T[N,H,W,C] -> y T[N,P,Q,C], choice? u8[N,P,Q,C] = r * size.w + s of the window's first maximum (or
+// of its last NaN). Padding is never chosen. A window has at most 256 pixels, and no dilation. The last one
+// may reach past the padding, as with PyTorch's ceil_mode.
 struct MaxPool : Slide {
   static constexpr std::string_view name = "max_pool";
   static constexpr In x{0};
   static constexpr Out y{0}, choice{1};
   static constexpr Traits traits{no_flops, not_in_place, gradient_needs(choice), Rerun::with_segment};
 
-  int size = 2;
+  Pair size = 2;
 };
 
 // dy, choice -> dx
@@ -25,7 +27,7 @@ struct MaxPoolGrad : Slide {
   static constexpr Out dx{0};
   static constexpr Traits traits{no_flops, not_in_place, no_gradient, Rerun::with_segment};
 
-  int size = 2;
+  Pair size = 2;
 };
 
 // x T[N,H,W,C] -> y T[N,P,Q,C]. PyTorch's adaptive pooling: output row p averages the input rows from
@@ -43,6 +45,29 @@ struct AveragePoolGrad {
   static constexpr In dy{0};
   static constexpr Out dx{0};
   static constexpr Traits traits{no_flops, not_in_place, no_gradient, Rerun::with_segment};
+};
+
+// x T[N,H,W,C] -> y T[N,P,Q,C]. y[p,q] = the sum of rows.weight(p,h) * columns.weight(q,w) * x[h,w] over the
+// pixels that they read. That is average pooling with any window, and resizing.
+struct Blend {
+  static constexpr std::string_view name = "blend";
+  static constexpr In x{0};
+  static constexpr Out y{0};
+  static constexpr Traits traits{no_flops, not_in_place, gradient_needs_nothing, Rerun::with_segment};
+
+  Mixing rows;
+  Mixing columns;
+};
+
+// dy -> dx. Blend's transpose.
+struct BlendGrad {
+  static constexpr std::string_view name = "blend_grad";
+  static constexpr In dy{0};
+  static constexpr Out dx{0};
+  static constexpr Traits traits{no_flops, not_in_place, no_gradient, Rerun::with_segment};
+
+  Mixing rows;
+  Mixing columns;
 };
 
 // ---- Filtered resampling ----

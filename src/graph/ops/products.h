@@ -5,17 +5,38 @@
 // Convolutions and matrix products, which are nearly all of the arithmetic.
 namespace dpdemo::op {
 
-// How a filter or a pooling window moves over an image, the same in both directions.
-struct Slide {
-  int stride = 1;
-  int padding = 0;
+// A number for an image's height and one for its width. A single number stands for both.
+struct Pair {
+  constexpr Pair(int both = 0) : h(both), w(both) {}  // NOLINT(google-explicit-constructor)
+  constexpr Pair(int down, int across) : h(down), w(across) {}
 
-  // How often a window of `size` fits along a side.
-  int64_t places(int64_t side, int64_t size) const { return (side + 2 * padding - size) / stride + 1; }
+  int h;
+  int w;
+
+  // For axis 1 or 2 of [N,H,W,C].
+  int along(int axis) const { return axis == 1 ? h : w; }
+  bool is_square() const { return h == w; }
+  bool operator==(const Pair&) const = default;
+};
+
+// How a filter or a pooling window moves over an image.
+struct Slide {
+  Pair stride = 1;
+  Pair padding = 0;   // on both sides
+  Pair dilation = 1;  // the distance between a filter's taps
+
+  // The same in both directions, and with no gaps.
+  bool is_plain() const { return stride.is_square() && padding.is_square() && dilation == 1; }
+  // How many pixels a window of `size` taps spans.
+  int64_t reach(int axis, int64_t size) const { return dilation.along(axis) * (size - 1) + 1; }
+  // How often it fits along a side.
+  int64_t places(int axis, int64_t side, int64_t size) const {
+    return (side + 2 * int64_t{padding.along(axis)} - reach(axis, size)) / stride.along(axis) + 1;
+  }
   // What such a window makes of images, with `channels` numbers for each place.
-  TensorType over(const TensorType& images, int64_t size, int64_t channels) const {
+  TensorType over(const TensorType& images, Pair size, int64_t channels) const {
     const Shape& x = images.shape;
-    return {images.dtype, {x[0], places(x[1], size), places(x[2], size), channels}};
+    return {images.dtype, {x[0], places(1, x[1], size.h), places(2, x[2], size.w), channels}};
   }
 };
 
@@ -38,7 +59,8 @@ inline double convolution_flops(const TensorType& w, const TensorType& y) {
   return 2.0 * static_cast<double>(y.rows()) * static_cast<double>(w.elements());
 }
 
-// x T[N,H,W,C], w T[K,R,S,C] -> y T[N,P,Q,K]. A cross-correlation, as in PyTorch.
+// x T[N,H,W,C], w T[K,R,S,C/G] -> y T[N,P,Q,K]. A cross-correlation, as in PyTorch. The shapes tell the
+// number of groups, G. Group g makes its K/G outputs from its own C/G channels. With G = C, it is depthwise.
 struct Conv : Slide {
   static constexpr std::string_view name = "conv";
   static constexpr In x{0}, w{1};
@@ -85,6 +107,22 @@ struct MatMul {
 
   bool transpose_a = false;
   bool transpose_b = false;
+};
+
+// a T[B,M,K], b T[B,K,N] -> c T[B,M,N] = scale * a b for each of the B pairs, after the transposes, which
+// swap the last two axes.
+struct BatchedMatMul {
+  static constexpr std::string_view name = "batched_matmul";
+  static constexpr In a{0}, b{1};
+  static constexpr Out c{0};
+  static double flops(const Types& types) {
+    return 2.0 * static_cast<double>(types[a].elements()) * static_cast<double>(types[c].channels());
+  }
+  static constexpr Traits traits{flops, not_in_place, gradient_needs(a, b), Rerun::with_segment};
+
+  bool transpose_a = false;
+  bool transpose_b = false;
+  float scale = 1;
 };
 
 }  // namespace dpdemo::op
