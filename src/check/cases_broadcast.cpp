@@ -1,4 +1,4 @@
-// Cases for broadcasting arithmetic, for functions of one number, and for random draws.
+// Cases for broadcasting arithmetic and for random draws.
 #include <algorithm>
 
 #include "check/table.h"
@@ -35,6 +35,10 @@ void add_multiply_adds(Table& table) {
   add({2, 1, 3, 2056}, {2, 2056}, {2, 1, 3, 1}, {2, 1, 3, 2056});
   add({2, 45, 47, 1}, {1}, {2, 1}, {2, 45, 47, 1});
   add({2051}, {}, {}, {2051}, op.a);
+  // Three axes, as in a transformer's position embedding and in group norm.
+  add({3, 5, 20}, {}, {1, 5, 20}, {3, 5, 20}, op.a);
+  add({3, 4, 1}, {}, {}, {3, 4, 5});
+  add({3, 5, 7, 20}, {3, 1, 20}, {20}, {3, 5, 7, 20});
   add({1}, {1}, {1}, {1});
   add({}, {}, {16}, {5, 16});
   add({}, {}, {}, {5, 16});
@@ -81,38 +85,14 @@ void add_sums_of_products(Table& table) {
   add({2, 101, 103, 3}, {2, 101, 103, 1}, {3});
   for (const Shape& y : {Shape{2, 2056}, {2, 1, 3, 1}}) add({2, 1, 3, 2056}, {2056}, y);
   add({5, 1}, {}, {1});
+  add({3, 5, 20}, {}, {1, 5, 20});
+  add({3, 4, 5}, {}, {3, 4, 1});
+  add({3, 5, 7, 20}, {3, 5, 7, 20}, {3, 1, 20});
 
   const Operand filters = input(floats({20, 3, 3, 16}), table.uniform());
   add_operands(filters, filters, table.activations({20, 16}));
   add_operands(input(table.activations({9, 16}), with_nans(table.uniform())),
                input(floats({9, 16}), table.uniform()), floats({9, 1}));
-}
-
-void add_maps(Table& table) {
-  using op::Function;
-  const TensorType type = table.activations({3, 89});
-  // The sum x + shift is rounded, and exp magnifies that by the size of its argument.
-  const Tolerance tolerance{.absolute = 0x1p-120, .relative = 8 * roundoff};
-  const auto add = [&](const char* note, const op::Formula& formula, const Values& x, double absolute = 0) {
-    const Tolerance allowed{tolerance.absolute + absolute, tolerance.relative};
-    table.add({op::Map{formula}, note, {input(type, x)}, {output(type, allowed, op::Map::x)}});
-  };
-  add("inverse root", {Function::power, -0.5F, 2, 1e-8F}, with_nans(with(table.uniform(0, 30), 0, 0)));
-  add("square", {Function::power, 2, -0.5F, 1}, table.uniform(0, 3));
-  // The first case of each is also compared with finite differences.
-  const auto add_function = [&](const char* name, Function function, double absolute = 0) {
-    add(name, {function, 1, 1.5F, 0.25F}, table.uniform(-5, 5), absolute);
-    add(name, {function}, repeating({0, -0.0, 1e-4, 30, -30, 200, -200, infinity, -infinity, not_a_number}));
-  };
-  add_function("tanh", Function::tanh);
-  add_function("softplus", Function::softplus);
-  add_function("sigmoid", Function::sigmoid);
-  add_function("step", Function::step);
-  add_function("silu", Function::silu);
-  add_function("silu's slope", Function::silu_slope,
-               2 * roundoff);  // it crosses 0, where only an absolute bound holds
-  const TensorType wide = floats({5000});
-  table.add({op::Map{{Function::tanh}}, "", {input(wide, table.uniform(-3, 3))}, {output(wide, tolerance)}});
 }
 
 void add_randoms(Table& table) {
@@ -132,7 +112,6 @@ void add_randoms(Table& table) {
 void add_broadcast_cases(Table& table) {
   add_multiply_adds(table);
   add_sums_of_products(table);
-  add_maps(table);
   add_randoms(table);
 }
 

@@ -9,36 +9,36 @@ namespace dpdemo::check {
 namespace {
 
 struct Window {
-  int size = 2;
+  op::Pair size = 2;
   op::Slide slide{.stride = 2, .padding = 0};
-
-  int64_t places(int64_t side) const { return slide.places(side, size); }
+  op::Pair more = 0;  // places beyond those that fit, as with PyTorch's ceil_mode
 };
 
 constexpr Window vgg_window{};
 constexpr Window resnet_window{.size = 3, .slide = {.stride = 2, .padding = 1}};
 
 Shape pooled(const Shape& x, const Window& window) {
-  return {x[0], window.places(x[1]), window.places(x[2]), x[3]};
+  return {x[0], window.slide.places(1, x[1], window.size.h) + window.more.h,
+          window.slide.places(2, x[2], window.size.w) + window.more.w, x[3]};
 }
 
 std::string note_for(const Window& window, std::string_view more) {
-  return fmt::format("size {}, stride {}, padding {}{}{}", window.size, window.slide.stride,
-                     window.slide.padding, more.empty() ? "" : ", ", more);
+  return fmt::format("size {}, {}{}{}", to_string(window.size), to_string(window.slide),
+                     more.empty() ? "" : ", ", more);
 }
 
 // Any choices that the forward pass could have made: none is in the padding.
 Values random_choices(Table& table, const Shape& x, const Window& window) {
-  const Values picks = table.integers(window.size * window.size);
+  const Values picks = table.integers(window.size.h * window.size.w);
   return [picks, x, window, y = pooled(x, window)](int64_t i) {
-    const auto inside = [&](int64_t offset, int64_t place, int64_t side) {
-      const int64_t start = place * window.slide.stride - window.slide.padding;
-      return std::clamp<int64_t>(start + offset, 0, side - 1) - start;
+    const auto inside = [&](int axis, int64_t offset, int64_t place) {
+      const int64_t start = place * window.slide.stride.along(axis) - window.slide.padding.along(axis);
+      return std::clamp<int64_t>(start + offset, 0, x[axis] - 1) - start;
     };
     const auto pick = static_cast<int64_t>(picks(i));
-    const int64_t r = inside(pick / window.size, i / y[3] / y[2] % y[1], x[1]);
-    const int64_t s = inside(pick % window.size, i / y[3] % y[2], x[2]);
-    return static_cast<double>(r * window.size + s);
+    const int64_t r = inside(1, pick / window.size.w, i / y[3] / y[2] % y[1]);
+    const int64_t s = inside(2, pick % window.size.w, i / y[3] % y[2]);
+    return static_cast<double>(r * window.size.w + s);
   };
 }
 
@@ -54,8 +54,9 @@ Case max_pool(Table& table, const Shape& x, const Window& window, const Values& 
 Case max_pool_grad(Table& table, const Shape& x, const Window& window, const Values& values,
                    const char* note = "") {
   const Shape y = pooled(x, window);
-  const int64_t overlap = divide_up(window.size, window.slide.stride);
-  const Tolerance tolerance{.absolute = overlap == 1 ? 0 : static_cast<double>(overlap * overlap) * roundoff};
+  const int64_t overlap =
+      divide_up(window.size.h, window.slide.stride.h) * divide_up(window.size.w, window.slide.stride.w);
+  const Tolerance tolerance{.absolute = overlap == 1 ? 0 : static_cast<double>(overlap) * roundoff};
   return {op::MaxPoolGrad{window.slide, window.size},
           note_for(window, note),
           {input(table.activations(y), values), input({DType::u8, y}, random_choices(table, x, window))},
@@ -76,6 +77,14 @@ void add_max_pools(Table& table) {
   add({2, 16, 17, 32}, {.size = 16, .slide = {.stride = 16, .padding = 0}});  // choices above 127
   add({3, 20, 22, 64}, vgg_window);
   add({3, 21, 19, 64}, resnet_window);
+  for (int64_t channels : {3, 32}) {
+    add({2, 7, 5, channels}, {.more = 1});
+    add({2, 8, 7, channels}, {.size = 3, .more = {1, 0}});  // GoogLeNet's and SqueezeNet's
+    add({1, 7, 8, channels},
+        {.size = {2, 3}, .slide = {.stride = {1, 2}, .padding = {0, 1}}, .more = {0, 1}});
+    add({2, 9, 4, channels}, {.size = {5, 1}, .slide = {.stride = {3, 1}, .padding = {2, 0}}});
+  }
+  add({2, 2, 130, 10}, {.size = {2, 128}, .slide = {.stride = 1}});  // the most pixels that a window may have
 
   for (const Shape& x : {Shape{2, 5, 6, 3}, {2, 5, 6, 32}}) {
     for (const Window& window : {vgg_window, resnet_window}) {

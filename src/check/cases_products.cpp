@@ -40,7 +40,8 @@ Tolerance product_tolerance(Precision precision, int64_t count, Winograd winogra
 struct ConvLayer {
   Shape x;  // N, H, W, C
   int64_t filters = 0;
-  int64_t size = 3;
+  int64_t groups = 1;
+  op::Pair size = 3;
   op::Slide slide{.stride = 1, .padding = 1};
   bool nan = false;
 };
@@ -53,28 +54,30 @@ Values first_image_nan(const TensorType& images, const Values& values) {
 
 void add_convolution(Table& table, const ConvLayer& layer) {
   const op::Slide slide = layer.slide;
-  const auto slid = [&](int64_t side) { return slide.places(side, layer.size); };
+  const op::Pair size = layer.size;
   const TensorType x = table.activations(layer.x);
-  const TensorType w = table.activations({layer.filters, layer.size, layer.size, x.channels()});
-  const TensorType y = table.activations({layer.x[0], slid(layer.x[1]), slid(layer.x[2]), layer.filters});
+  const TensorType w = table.activations({layer.filters, size.h, size.w, x.channels() / layer.groups});
+  const TensorType y = slide.over(x, size, layer.filters);
 
   const auto images = [&](const TensorType& type) {
     return input(type, layer.nan ? first_image_nan(type, table.uniform()) : table.uniform());
   };
   // The CPU back end's tests hold the first of these to its own rule, cpu::suits_winograd.
-  const bool usual = layer.size == 3 && slide.stride == 1;
-  const bool whole_groups = x.channels() % 32 == 0 && layer.filters % 32 == 0;
-  const Winograd winograd{.cpu = whole_groups && (usual || (layer.size > 3 && slide.stride == 2)),
+  const bool plain = layer.groups == 1 && size.is_square() && slide.is_plain();
+  const bool usual = size == 3 && slide.stride == 1;
+  const bool whole_vectors = x.channels() % 32 == 0 && layer.filters % 32 == 0;
+  const Winograd winograd{.cpu = plain && whole_vectors && (usual || (size.h > 3 && slide.stride == 2)),
                           .cudnn = usual};
   const auto sums = [&](const TensorType& type, int64_t count) {
     return output(type, product_tolerance(table.precision(), count, winograd));
   };
-  const std::string note = fmt::format("stride {}, padding {}{}{}", slide.stride, slide.padding,
-                                       winograd.cpu ? ", Winograd" : "", layer.nan ? ", NaN" : "");
+  const std::string note =
+      fmt::format("{}{}{}", to_string(slide), winograd.cpu ? ", Winograd" : "", layer.nan ? ", NaN" : "");
   const Operand filters = input(w, table.uniform());
-  const int64_t taps = layer.size * layer.size;
-  table.add({op::Conv{slide}, note, {images(x), filters}, {sums(y, taps * x.channels())}});
-  table.add({op::ConvInputGrad{slide}, note, {images(y), filters}, {sums(x, taps * y.channels())}});
+  const int64_t taps = size.h * size.w;
+  table.add({op::Conv{slide}, note, {images(x), filters}, {sums(y, taps * w.channels())}});
+  table.add(
+      {op::ConvInputGrad{slide}, note, {images(y), filters}, {sums(x, taps * y.channels() / layer.groups)}});
   table.add({op::ConvWeightGrad{slide}, note, {images(x), images(y)}, {sums(w, y.rows())}});
 }
 
@@ -134,6 +137,65 @@ void add_convolutions(Table& table) {
   for (const ConvLayer& layer : layers) add_convolution(table, layer);
 }
 
+void add_grouped_convolutions(Table& table) {
+  const auto depthwise = [&](const Shape& x, op::Pair size, const op::Slide& slide, bool nan = false) {
+    add_convolution(table, {x, x[3], x[3], size, slide, nan});
+  };
+  // MobileNet's, EfficientNet's and ConvNeXt's.
+  for (int64_t channels : {3, 20, 32, 72}) {
+    depthwise({2, 6, 7, channels}, 3, {.padding = 1});
+    depthwise({2, 8, 7, channels}, 3, {.stride = 2, .padding = 1});
+  }
+  depthwise({3, 5, 6, 32}, 3, {.padding = 1}, /*nan=*/true);
+  depthwise({1, 9, 19, 10}, 5, {.padding = 2});
+  depthwise({2, 9, 8, 24}, 5, {.stride = 2, .padding = 2});
+  depthwise({2, 9, 8, 16}, 7, {.padding = 3});
+  depthwise({3, 2, 1, 136}, 7, {.padding = 3});  // most taps see only padding
+  depthwise({5, 1, 1, 40}, 3, {.stride = 2, .padding = 1});
+  depthwise({4, 19, 21, 8}, 3, {});  // many pixels to a weight
+  depthwise({2, 9, 10, 20}, 3, {.padding = 2, .dilation = 2});
+  depthwise({2, 7, 13, 10}, {1, 11}, {.stride = {2, 1}, .padding = {0, 5}});
+  depthwise({2, 7, 8, 16}, 2, {.stride = 3});
+
+  const std::vector<ConvLayer> layers{
+      // Several filters to a channel, and several channels to a filter.
+      {.x = {2, 5, 6, 10}, .filters = 30, .groups = 10},
+      {.x = {2, 5, 6, 20}, .filters = 10, .groups = 10},
+      // ResNeXt's, RegNet's and ShuffleNet's.
+      {.x = {2, 6, 5, 32}, .filters = 32, .groups = 8},
+      {.x = {3, 6, 5, 64}, .filters = 64, .groups = 2, .nan = true},
+      {.x = {2, 8, 7, 48}, .filters = 48, .groups = 3, .slide = {.stride = 2, .padding = 1}},
+      {.x = {1, 4, 5, 15}, .filters = 21, .groups = 3, .size = 1, .slide = {}},
+      {.x = {2, 9, 8, 6}, .filters = 10, .groups = 2, .size = {2, 3}, .slide = {{1, 2}, {1, 0}, {3, 2}}},
+  };
+  for (const ConvLayer& layer : layers) add_convolution(table, layer);
+}
+
+void add_uneven_convolutions(Table& table) {
+  const std::vector<ConvLayer> layers{
+      // Dilated, as in DeepLab. In the third, only the middle tap ever sees a pixel.
+      {.x = {2, 7, 8, 32}, .filters = 32, .slide = {.padding = 2, .dilation = 2}},
+      {.x = {2, 11, 10, 3}, .filters = 20, .slide = {.stride = 2, .padding = 1, .dilation = 3}},
+      {.x = {1, 4, 5, 10}, .filters = 16, .slide = {.padding = 6, .dilation = 6}},
+      {.x = {2, 9, 9, 16}, .filters = 10, .slide = {.stride = 2, .padding = 2, .dilation = 2}},
+      // Inception's.
+      {.x = {2, 5, 8, 32}, .filters = 32, .size = {1, 7}, .slide = {.padding = {0, 3}}},
+      {.x = {2, 8, 5, 20}, .filters = 24, .size = {7, 1}, .slide = {.padding = {3, 0}}, .nan = true},
+      {.x = {2, 5, 6, 32}, .filters = 32, .size = {3, 1}, .slide = {}},
+      // Each setting differs between the axes, alone and then all together.
+      {.x = {2, 6, 7, 32}, .filters = 32, .slide = {.stride = {1, 2}, .padding = 1}},
+      {.x = {2, 6, 7, 16}, .filters = 32, .slide = {.padding = {1, 0}}},
+      {.x = {2, 6, 7, 32}, .filters = 32, .slide = {.padding = 1, .dilation = {1, 2}}},
+      {.x = {2, 6, 7, 16}, .filters = 16, .size = 1, .slide = {.stride = {1, 2}}},
+      {.x = {1, 11, 9, 5}, .filters = 7, .size = {4, 2}, .slide = {{3, 2}, {2, 1}, {2, 3}}},
+      // Padding that is wider than the filter, a U-Net's transposed filter, and a transformer's patches.
+      {.x = {2, 3, 4, 10}, .filters = 16, .size = 1, .slide = {.padding = 1}},
+      {.x = {2, 7, 6, 16}, .filters = 32, .size = 2, .slide = {.stride = 2}},
+      {.x = {2, 33, 32, 3}, .filters = 24, .size = 16, .slide = {.stride = 16}},
+  };
+  for (const ConvLayer& layer : layers) add_convolution(table, layer);
+}
+
 void add_matmul(Table& table, const op::MatMul& product, const Shape& a, const Shape& b, const Shape& c,
                 bool nan = false) {
   const TensorType left = table.activations(a);
@@ -168,11 +230,45 @@ void add_matmuls(Table& table) {
   add_matmul(table, {.transpose_a = true}, y, x, w);
 }
 
+// `sizes` are B, M, N and K.
+void add_batched_matmul(Table& table, const op::BatchedMatMul& product, const Shape& sizes,
+                        bool nan = false) {
+  const auto matrices = [&](int rows, int columns, bool transposed) {
+    if (transposed) std::swap(rows, columns);
+    return table.activations({sizes[0], sizes[rows], sizes[columns]});
+  };
+  Tolerance tolerance = product_tolerance(table.precision(), sizes[3]);
+  tolerance.absolute *= product.scale;
+  tolerance.on_a_card *= product.scale;
+  table.add({product,
+             fmt::format("{} a{} b{}{}", product.scale, product.transpose_a ? "'" : "",
+                         product.transpose_b ? "'" : "", nan ? ", NaN" : ""),
+             {input(matrices(1, 3, product.transpose_a),
+                    nan ? with(table.uniform(), 13, not_a_number) : table.uniform()),
+              input(matrices(3, 2, product.transpose_b), table.uniform())},
+             {output(matrices(1, 2, false), tolerance)}});
+}
+
+void add_batched_matmuls(Table& table) {
+  for (const Shape& sizes : {Shape{3, 7, 10, 5}, {1, 1, 20, 72}, {5, 3, 1, 1}, {2, 37, 50, 64}}) {
+    add_batched_matmul(table, {}, sizes);
+    add_batched_matmul(table, {.transpose_a = true, .scale = 1.3F}, sizes);
+    add_batched_matmul(table, {.transpose_b = true, .scale = 0.125F}, sizes);
+    add_batched_matmul(table, {.transpose_a = true, .transpose_b = true}, sizes);
+  }
+  add_batched_matmul(table, {}, {3, 7, 10, 20}, /*nan=*/true);
+  add_batched_matmul(table, {}, {67, 5, 16, 5});
+  add_batched_matmul(table, {.scale = 0.7F}, {2, 9, 64, 197});
+}
+
 }  // namespace
 
 void add_product_cases(Table& table) {
   add_convolutions(table);
   add_matmuls(table);
+  add_grouped_convolutions(table);
+  add_uneven_convolutions(table);
+  add_batched_matmuls(table);
 }
 
 }  // namespace dpdemo::check

@@ -31,6 +31,10 @@ std::vector<Case> operator_cases(Precision precision) {
   add_update_cases(table);
   add_broadcast_cases(table);
   add_image_cases(table);
+  add_function_cases(table);
+  add_blend_cases(table);
+  add_rearranging_cases(table);
+  add_row_cases(table);
   return table.take();
 }
 
@@ -38,6 +42,15 @@ std::string to_string(const Case& which) {
   const std::string note = which.note.empty() ? "" : " (" + which.note + ")";
   return fmt::format("{}{}{} ->{}", name_of(which.op), note, list_operands(which.in),
                      list_operands(which.out));
+}
+
+std::string to_string(op::Pair pair) {
+  return pair.is_square() ? std::to_string(pair.h) : fmt::format("{}x{}", pair.h, pair.w);
+}
+
+std::string to_string(const op::Slide& slide) {
+  return fmt::format("stride {}, padding {}{}", to_string(slide.stride), to_string(slide.padding),
+                     slide.dilation == 1 ? "" : ", dilation " + to_string(slide.dilation));
 }
 
 HostTensors initial_values(const std::vector<Operand>& operands) {

@@ -56,6 +56,10 @@ Operand output(TensorType type, Tolerance tolerance = {}, std::optional<op::In> 
 Operand updated(TensorType type, Values values, Tolerance tolerance = {});
 Operand step_state(const StepState& state);
 
+// "3", or "3x1".
+std::string to_string(op::Pair pair);
+std::string to_string(const op::Slide& slide);
+
 // The error of an fp32 sum, in any order, of `count` terms of either sign and of typical size `term`.
 double sum_error(int64_t count, double term);
 
@@ -67,5 +71,9 @@ void add_pooling_cases(Table& table);
 void add_update_cases(Table& table);
 void add_broadcast_cases(Table& table);
 void add_image_cases(Table& table);
+void add_function_cases(Table& table);
+void add_blend_cases(Table& table);
+void add_rearranging_cases(Table& table);
+void add_row_cases(Table& table);
 
 }  // namespace dpdemo::check
