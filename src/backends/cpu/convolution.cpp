@@ -3,6 +3,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/direct.h"
+#include "backends/cpu/loops/depthwise.h"
 #include "backends/cpu/loops/loops.h"
 #include "backends/cpu/loops/patch_gradient.h"
 #include "backends/cpu/onednn.h"
@@ -154,6 +155,10 @@ std::optional<ChunkedConvolution> fit(const Convolution& conv, DType math, int64
 Work prepare_convolution(const Convolution& conv, const Operands& operands) {
   const std::span<std::byte> workspace = operands.workspace;
   const auto available = static_cast<int64_t>(workspace.size());
+  if (is_depthwise(conv.x, conv.w)) {
+    require_workspace("a convolution", operands, depthwise_workspace(conv));
+    return [=] { run_depthwise(conv, workspace); };
+  }
   if (conv.x.dtype == DType::bf16 && cpu_has_native_bf16()) {
     const auto native = fit(conv, DType::bf16, available);
     if (native && native->workspace_bytes() <= available) return [=] { native->run(workspace); };

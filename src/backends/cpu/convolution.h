@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/needs.h"
 #include "runtime/device.h"
 
 namespace dpdemo::cpu {
@@ -11,10 +12,12 @@ struct Convolution {
   op::Slide slide;
   Pass pass = Pass::forward;
   Array x;  // [N,H,W,C]
-  Array w;  // [K,R,S,C]
+  Array w;  // [K,R,S,C/G]
   Array y;  // [N,P,Q,K]
 
   int64_t images() const { return x.shape[0]; }
+  int64_t groups() const { return x.channels() / w.channels(); }
+  bool is_plain() const { return is_plain_convolution(slide, x, w); }
 };
 
 // One pass of a convolution over a fixed number of images. Images stay NHWC, but the filter is "packed"

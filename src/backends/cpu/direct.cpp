@@ -13,7 +13,7 @@ using direct::Run;
 direct::Layer layer_of(const Convolution& conv, int64_t images) {
   const direct::Images x{conv.x.shape[1], conv.x.shape[2], conv.x.shape[3]};
   const direct::Images y{conv.y.shape[1], conv.y.shape[2], conv.y.shape[3]};
-  const int stride = conv.slide.stride;
+  const int stride = conv.slide.stride.h;
   if (conv.pass == Pass::forward) {
     return {images, x, y, conv.w.shape[1], /*input_step=*/stride, /*output_step=*/1, /*tap_step=*/1};
   }
@@ -22,7 +22,8 @@ direct::Layer layer_of(const Convolution& conv, int64_t images) {
 
 // The run of one output. Tap t joins x's row p * stride - padding + t with y's row p.
 Run run_of(const Convolution& conv, int64_t output, int64_t inputs) {
-  const auto [stride, padding] = conv.slide;
+  const int stride = conv.slide.stride.h;
+  const int padding = conv.slide.padding.h;
   const bool forward = conv.pass == Pass::forward;
   Run run{.first_output = output, .outputs = 1};
   for (int64_t tap = 0; tap < conv.w.shape[1]; ++tap) {
@@ -91,7 +92,7 @@ class DirectConvolution : public ConvolutionPrimitive {
 
 std::shared_ptr<ConvolutionPrimitive> make_direct_convolution(const Convolution& conv, int64_t images) {
   // These loops have 8 lanes, and oneDNN has code for 16.
-  if (conv.pass == Pass::weight_grad || conv.w.shape[1] != conv.w.shape[2] || has_avx512()) return nullptr;
+  if (conv.pass == Pass::weight_grad || !conv.is_plain() || has_avx512()) return nullptr;
   if (conv.pass == Pass::forward && conv.w.shape[1] == 1) return nullptr;  // a plain matrix product
   const direct::Layer layer = layer_of(conv, images);
   if (layer.out.channels % direct::filters_at_once != 0 || layer.in.channels < 16) return nullptr;

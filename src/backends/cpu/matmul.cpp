@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <exception>
+#include <vector>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/loops/loops.h"
@@ -53,17 +55,23 @@ Extent extent_from(int64_t first, int64_t step, int64_t total) {
   return {first, std::min(step, total - first)};
 }
 
-// Widens a block of a matrix. A transposed one stays transposed.
-void widen(const Array& matrix, bool transposed, Extent rows, Extent columns, float* block) {
+// Widens a block of a matrix of `height` by `width`, after its transpose. A transposed one stays transposed.
+void widen(Values matrix, bool transposed, int64_t height, int64_t width, Extent rows, Extent columns,
+           float* block) {
   if (transposed) std::swap(rows, columns);
-  const int64_t width = width_of(matrix);
-  convert_rows(values_of(matrix).from(rows.first * width + columns.first), width, values_of(block),
-               columns.count, rows.count, columns.count);
+  const int64_t stride = transposed ? height : width;
+  convert_rows(matrix.from(rows.first * stride + columns.first), stride, values_of(block), columns.count,
+               rows.count, columns.count);
 }
 
+struct Matrices {
+  Values a, b, c;
+};
+
 // A product of 16-bit matrices in fp32, block by block. Each block of c is summed in fp32 and rounded once.
-void multiply_staged(const Product& whole, const Product& block, const Operands& operands) {
-  Scratch scratch(operands.workspace);
+void multiply_staged(const Product& whole, const Product& block, const Matrices& matrices,
+                     std::span<std::byte> workspace) {
+  Scratch scratch(workspace);
   auto* a = scratch.take<float>(block.rows * block.depth);
   auto* b = scratch.take<float>(block.depth * block.columns);
   auto* c = scratch.take<float>(block.rows * block.columns);
@@ -73,15 +81,50 @@ void multiply_staged(const Product& whole, const Product& block, const Operands&
       const Extent columns = extent_from(j, block.columns, whole.columns);
       for (int64_t k = 0; k < whole.depth; k += block.depth) {
         const Extent depth = extent_from(k, block.depth, whole.depth);
-        widen(operands[op::MatMul::a], whole.op.transpose_a, rows, depth, a);
-        widen(operands[op::MatMul::b], whole.op.transpose_b, depth, columns, b);
-        onednn::multiply({whole.op, rows.count, columns.count, depth.count}, a, b, c, k > 0);
+        widen(matrices.a, whole.op.transpose_a, whole.rows, whole.depth, rows, depth, a);
+        widen(matrices.b, whole.op.transpose_b, whole.depth, whole.columns, depth, columns, b);
+        onednn::multiply({whole.op, rows.count, columns.count, depth.count, whole.scale}, a, b, c, k > 0);
       }
-      convert_rows(values_of(c), columns.count,
-                   values_of(operands[op::MatMul::c]).from(i * whole.columns + j), whole.columns, rows.count,
-                   columns.count);
+      convert_rows(values_of(c), columns.count, matrices.c.from(i * whole.columns + j), whole.columns,
+                   rows.count, columns.count);
     }
   }
+}
+
+// Product number `index` of those that lie one after another in the operands.
+void multiply_one(const Product& whole, const Product& block, const Operands& operands, int64_t index,
+                  std::span<std::byte> workspace) {
+  const Matrices own{values_of(operands[op::MatMul::a]).from(index * whole.rows * whole.depth),
+                     values_of(operands[op::MatMul::b]).from(index * whole.depth * whole.columns),
+                     values_of(operands[op::MatMul::c]).from(index * whole.rows * whole.columns)};
+  if (own.a.dtype != DType::f32) return multiply_staged(whole, block, own, workspace);
+  const auto floats = [](Values values) { return reinterpret_cast<float*>(values.data); };
+  onednn::multiply(whole, floats(own.a), floats(own.b), floats(own.c), false);
+}
+
+// With enough products, each thread takes whole ones, and oneDNN then starts no others. Otherwise the team
+// shares each.
+Work prepare_products(std::string_view name, const Product& whole, int64_t count, const Operands& operands) {
+  const auto available = static_cast<int64_t>(operands.workspace.size());
+  int parts = count >= team_size() ? useful_parts(count, whole.rows * whole.columns) : 1;
+  const Product block = fit_block(whole, available / parts);
+  const int64_t room = operands[op::MatMul::a].dtype == DType::f32 ? 0 : staging_bytes(block);
+  require_workspace(name, operands, room);
+  if (parts * room > available) parts = 1;
+  return [=] {
+    std::vector<std::exception_ptr> errors(parts);  // none may leave a team's thread
+    for_each_part(parts, count, [&](int part, int64_t begin, int64_t end) {
+      try {
+        for (int64_t index = begin; index < end; ++index)
+          multiply_one(whole, block, operands, index, operands.workspace.subspan(part * room, room));
+      } catch (...) {
+        errors[part] = std::current_exception();
+      }
+    });
+    for (const std::exception_ptr& error : errors) {
+      if (error) std::rethrow_exception(error);
+    }
+  };
 }
 
 }  // namespace
@@ -93,18 +136,21 @@ Work prepare_matmul(const op::MatMul& op, const Operands& operands) {
   const Product whole = product_of(op, a, b);
   const auto available = static_cast<int64_t>(operands.workspace.size());
 
-  if (a.dtype == DType::f32) {
-    return [=] { onednn::multiply(whole, a.as<float>(), b.as<float>(), c.as<float>(), false); };
-  }
   if (a.dtype == DType::bf16 && cpu_has_native_bf16()) {
     const auto native = onednn::make_bf16_product(whole);
     if (native && native->scratchpad_bytes() <= available) {
       return [=, scratchpad = operands.workspace.data()] { native->run(a.data, b.data, c.data, scratchpad); };
     }
   }
-  const Product block = fit_block(whole, available);
-  require_workspace(op.name, operands, staging_bytes(block));
-  return [=] { multiply_staged(whole, block, operands); };
+  return prepare_products(op.name, whole, 1, operands);
+}
+
+Work prepare_batched_matmul(const op::BatchedMatMul& op, const Operands& operands) {
+  static_assert(op::BatchedMatMul::a == op::MatMul::a && op::BatchedMatMul::b == op::MatMul::b);
+  const Shape& c = operands[op.c].shape;
+  const int64_t depth = operands[op.a].shape[op.transpose_a ? 1 : 2];
+  return prepare_products(op.name, {{op.transpose_a, op.transpose_b}, c[1], c[2], depth, op.scale}, c[0],
+                          operands);
 }
 
 }  // namespace dpdemo::cpu

@@ -75,20 +75,30 @@ Layout channels_last(int64_t outermost, const Shape& shape, Type type, Tag tag =
   return {{outermost, shape[3], shape[1], shape[2]}, type, tag};
 }
 
+// In our order, or else in whichever oneDNN likes.
+Layout filter_layout(const Convolution& conv, Type type, bool ours) {
+  const Shape& w = conv.w.shape;
+  if (conv.groups() == 1) return channels_last(w[0], w, type, ours ? Tag::ohwi : Tag::any);
+  return {{conv.groups(), w[0] / conv.groups(), w[3], w[1], w[2]}, type, ours ? Tag::gohwi : Tag::any};
+}
+
 dnnl::primitive_desc choose_convolution(const Convolution& conv, Type type, const Layout& x,
                                         const Layout& y) {
-  const dnnl::memory::dims stride(2, conv.slide.stride);
-  const dnnl::memory::dims padding(2, conv.slide.padding);
+  const op::Slide& slide = conv.slide;
+  const dnnl::memory::dims stride{slide.stride.h, slide.stride.w};
+  const dnnl::memory::dims gaps{slide.dilation.h - 1, slide.dilation.w - 1};
+  const dnnl::memory::dims padding{slide.padding.h, slide.padding.w};
   const auto direct = dnnl::algorithm::convolution_direct;
-  const Layout w = channels_last(conv.w.shape[0], conv.w.shape, type, Tag::any);
+  const Layout w = filter_layout(conv, type, /*ours=*/false);
   auto forward = chooser<dnnl::convolution_forward>()(dnnl::prop_kind::forward_training, direct, x, w, y,
-                                                      stride, padding, padding);
+                                                      stride, gaps, padding, padding);
   if (conv.pass == Pass::forward || !forward) return forward;
   if (conv.pass == Pass::input_grad) {
-    return chooser<dnnl::convolution_backward_data>(forward)(direct, x, w, y, stride, padding, padding);
+    return chooser<dnnl::convolution_backward_data>(forward)(direct, x, w, y, stride, gaps, padding, padding);
   }
-  const Layout dw = channels_last(conv.w.shape[0], conv.w.shape, Type::f32, Tag::any);
-  return chooser<dnnl::convolution_backward_weights>(forward)(direct, x, dw, y, stride, padding, padding);
+  const Layout dw = filter_layout(conv, Type::f32, /*ours=*/false);
+  return chooser<dnnl::convolution_backward_weights>(forward)(direct, x, dw, y, stride, gaps, padding,
+                                                              padding);
 }
 
 class ChosenConvolution : public ConvolutionPrimitive {
@@ -156,7 +166,6 @@ std::shared_ptr<ConvolutionPrimitive> make_convolution(const Convolution& conv, 
   return guarded([&]() -> std::shared_ptr<ConvolutionPrimitive> {
     const Type type = math == DType::bf16 ? Type::bf16 : Type::f32;
     const Type filter_type = conv.pass == Pass::weight_grad ? Type::f32 : type;
-    const Shape& filter = conv.w.shape;
     const Layout x = channels_last(images, conv.x.shape, type);
     const Layout y = channels_last(images, conv.y.shape, type);
     const dnnl::primitive_desc choice = choose_convolution(conv, type, x, y);
@@ -165,14 +174,14 @@ std::shared_ptr<ConvolutionPrimitive> make_convolution(const Convolution& conv, 
       fail(Failure::device, "oneDNN cannot convolve {} with {}", to_string(conv.x), to_string(conv.w));
     }
     return std::make_shared<ChosenConvolution>(conv.pass, choice, x,
-                                               channels_last(filter[0], filter, filter_type), y);
+                                               filter_layout(conv, filter_type, /*ours=*/true), y);
   });
 }
 
 void multiply(const Product& product, const float* a, const float* b, float* c, bool add_to_c) {
-  const auto& [op, rows, columns, depth] = product;
+  const auto& [op, rows, columns, depth, scale] = product;
   const dnnl::status status = dnnl::sgemm(op.transpose_a ? 'T' : 'N', op.transpose_b ? 'T' : 'N', rows,
-                                          columns, depth, 1, a, op.transpose_a ? rows : depth, b,
+                                          columns, depth, scale, a, op.transpose_a ? rows : depth, b,
                                           op.transpose_b ? depth : columns, add_to_c ? 1 : 0, c, columns);
   if (status == dnnl::status::success) return;
   fail(status == dnnl::status::out_of_memory ? Failure::memory : Failure::device,

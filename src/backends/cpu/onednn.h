@@ -14,12 +14,13 @@ namespace dpdemo::cpu::onednn {
 // Returns null when oneDNN has no fast bf16 code for the shapes.
 std::shared_ptr<ConvolutionPrimitive> make_convolution(const Convolution& conv, int64_t images, DType math);
 
-// c[rows, columns] = a[rows, depth] b[depth, columns], after the transposes. All are densely packed.
+// c[rows, columns] = scale * a[rows, depth] b[depth, columns], after the transposes. All are densely packed.
 struct Product {
   op::MatMul op;
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth = 0;
+  float scale = 1;  // only in fp32
 };
 
 void multiply(const Product& product, const float* a, const float* b, float* c, bool add_to_c);

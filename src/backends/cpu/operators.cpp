@@ -33,6 +33,10 @@ Work prepare(const op::Resample& op, const Operands& operands) {
 
 Work prepare(const op::MatMul& op, const Operands& operands) { return prepare_matmul(op, operands); }
 
+Work prepare(const op::BatchedMatMul& op, const Operands& operands) {
+  return prepare_batched_matmul(op, operands);
+}
+
 Work prepare(const op::MaxPool& op, const Operands& operands) {
   if (operands[op.x].dtype == DType::u8) return [op, operands] { max_pool_bytes(op, operands); };
   return [op, operands] { run(op, operands); };

@@ -11,5 +11,6 @@ Work prepare_operator(const Op& op, const Operands& operands);
 
 Work prepare_convolution(const Convolution& conv, const Operands& operands);
 Work prepare_matmul(const op::MatMul& op, const Operands& operands);
+Work prepare_batched_matmul(const op::BatchedMatMul& op, const Operands& operands);
 
 }  // namespace dpdemo::cpu

@@ -25,7 +25,7 @@ struct Layer {
         w(conv.w),
         phases(phases_of(conv)),
         padding(pass == Pass::input_grad ? 2 - phase_padding(conv.slide) : phase_padding(conv.slide)),
-        tiling(out, pass == Pass::input_grad ? conv.slide.stride : 1) {}
+        tiling(out, pass == Pass::input_grad ? conv.slide.stride.h : 1) {}
 
   // The forward pass adds up all the phases. The gradients take one at a time.
   int64_t phases_at_once() const { return pass == Pass::forward ? std::ssize(phases) : 1; }
@@ -188,7 +188,7 @@ bool shrink(Blocking& blocking) {
 bool suits_winograd(const Convolution& conv) {
   const Layer layer(conv);
   // A 3x3 filter with a stride of 2 saves too few products to pay for four phases' transforms.
-  if (layer.phases.empty() || conv.w.shape[1] < 2 + conv.slide.stride) return false;
+  if (layer.phases.empty() || conv.w.shape[1] < 2 + conv.slide.stride.h) return false;
   if (conv.x.channels() % column_group != 0 || conv.y.channels() % column_group != 0) return false;
   // Transforming one 3x3 filter takes hardly longer than packing it for another method. Four of them need
   // enough tiles to pay for it.

@@ -15,20 +15,21 @@ bool Phase::uses(int point) const {
   return false;
 }
 
-int phase_padding(op::Slide slide) { return slide.stride == 1 ? slide.padding : 1; }
+int phase_padding(op::Slide slide) { return slide.stride.h == 1 ? slide.padding.h : 1; }
 
 std::vector<Phase> phases_of(const Convolution& conv) {
-  const op::Slide slide = conv.slide;
+  const int stride = conv.slide.stride.h;
+  const int padding = conv.slide.padding.h;
   const auto size = static_cast<int>(conv.w.shape[1]);
   const auto tap_at = [&](int place, int first_pixel) {
-    return slide.stride * (place - phase_padding(slide)) + first_pixel + slide.padding;
+    return stride * (place - phase_padding(conv.slide)) + first_pixel + padding;
   };
-  const bool fits = slide.stride <= 2 && slide.padding <= 2 && tap_at(2, slide.stride - 1) >= size - 1;
-  if (!fits || conv.w.shape[2] != size) return {};
+  const bool fits = stride <= 2 && padding <= 2 && tap_at(2, stride - 1) >= size - 1;
+  if (!fits || !conv.is_plain()) return {};
 
   std::vector<Phase> phases;
-  for (int index = 0; index < slide.stride * slide.stride; ++index) {
-    Phase phase{.pixels = {slide.stride, index / slide.stride, index % slide.stride}};
+  for (int index = 0; index < stride * stride; ++index) {
+    Phase phase{.pixels = {stride, index / stride, index % stride}};
     for (int place = 0; place < filter_taps; ++place) {
       const int r = tap_at(place / 3, phase.pixels.row);
       const int s = tap_at(place % 3, phase.pixels.column);

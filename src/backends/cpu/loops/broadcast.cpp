@@ -176,7 +176,7 @@ class Summation {
       Floats sum{};
       int64_t i = 0;
       for (; i + lanes <= each; i += lanes) sum += load(from + i);
-      float total = ((sum[0] + sum[4]) + (sum[2] + sum[6])) + ((sum[1] + sum[5]) + (sum[3] + sum[7]));
+      float total = sum_of_lanes(sum);
       for (; i < each; ++i) total += from[i];
       totals[output] += total;
     }

@@ -109,14 +109,6 @@ void run(const op::Dropout& op, const Operands& operands) {
   });
 }
 
-void run(const op::Map& op, const Operands& operands) {
-  with_type(operands[op.x].dtype, [&]<class T>(T) {
-    const T* x = operands[op.x].as<T>();
-    T* y = operands[op.y].as<T>();
-    parallel_for(operands[op.x].elements(), 16, [=](int64_t i) { store_one(y + i, op(load_one(x + i))); });
-  });
-}
-
 void run(const op::Random& op, const Operands& operands) {
   const auto* keys = operands[op.keys].as<uint64_t>();
   const int64_t samples = operands[op.y].shape[0];

@@ -31,13 +31,13 @@ void run(const op::Quantize& op, const Operands& operands) {
   auto* y = operands[op.y].as<uint8_t>();
   parallel_for(out[0] * rows, columns * channels, [=](int64_t line) {
     const uint8_t* image = x + line / rows * height * width * channels;
-    const int64_t top = line % rows * op.stride - op.padding;
+    const int64_t top = line % rows * op.stride.h - op.padding.h;
     for (int64_t column = 0; column < columns; ++column) {
-      const int64_t left = column * op.stride - op.padding;
+      const int64_t left = column * op.stride.w - op.padding.w;
       const auto pool = [&](int64_t c, int n) {
         Bytes32 best{};
-        for (int64_t h = std::max<int64_t>(top, 0); h < std::min(top + op.size, height); ++h) {
-          for (int64_t w = std::max<int64_t>(left, 0); w < std::min(left + op.size, width); ++w) {
+        for (int64_t h = std::max<int64_t>(top, 0); h < std::min(top + op.size.h, height); ++h) {
+          for (int64_t w = std::max<int64_t>(left, 0); w < std::min(left + op.size.w, width); ++w) {
             const auto value = load_raw<Bytes32>(image + (h * width + w) * channels + c, n);
             best = value > best ? value : best;
           }

@@ -74,6 +74,10 @@ void store_one(T* to, float x) {
   store(to, Floats{x}, 1);
 }
 
+inline float sum_of_lanes(Floats x) {
+  return ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
+}
+
 // x where a comparison holds, and 0 elsewhere.
 inline Floats where(Ints holds, Floats x) { return std::bit_cast<Floats>(holds & std::bit_cast<Ints>(x)); }
 

@@ -30,6 +30,17 @@ void run(const op::MaxPool& op, const Operands& operands);
 void run(const op::MaxPoolGrad& op, const Operands& operands);
 void run(const op::AveragePool& op, const Operands& operands);
 void run(const op::AveragePoolGrad& op, const Operands& operands);
+void run(const op::Blend& op, const Operands& operands);
+void run(const op::BlendGrad& op, const Operands& operands);
+
+void run(const op::LayerNorm& op, const Operands& operands);
+void run(const op::LayerNormGrad& op, const Operands& operands);
+void run(const op::Softmax& op, const Operands& operands);
+void run(const op::SoftmaxGrad& op, const Operands& operands);
+
+void run(const op::Gather& op, const Operands& operands);
+void run(const op::Scatter& op, const Operands& operands);
+void run(const op::Concat& op, const Operands& operands);
 
 void run(const op::CrossEntropy& op, const Operands& operands);
 void run(const op::CrossEntropyGrad& op, const Operands& operands);
@@ -43,6 +54,7 @@ void run(const op::FinishStep& op, const Operands& operands);
 void run(const op::MultiplyAdd& op, const Operands& operands);
 void run(const op::SumProducts& op, const Operands& operands);
 void run(const op::Map& op, const Operands& operands);
+void run(const op::MapGrad& op, const Operands& operands);
 void run(const op::Random& op, const Operands& operands);
 
 void run(const op::Resample& op, const Operands& operands);
@@ -60,7 +72,8 @@ template <class Operator>
 inline constexpr bool uses_channel_scratch =
     std::is_same_v<Operator, op::BiasActGrad> || std::is_same_v<Operator, op::BatchMoments> ||
     std::is_same_v<Operator, op::BatchNorm> || std::is_same_v<Operator, op::BatchNormSums> ||
-    std::is_same_v<Operator, op::BatchNormGrad> || std::is_same_v<Operator, op::Quantize>;
+    std::is_same_v<Operator, op::BatchNormGrad> || std::is_same_v<Operator, op::LayerNormGrad> ||
+    std::is_same_v<Operator, op::Quantize>;
 
 constexpr int64_t channel_scratch_bytes(int64_t channels) { return 32 * round_up(channels, 16); }
 

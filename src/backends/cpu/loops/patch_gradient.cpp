@@ -47,8 +47,8 @@ void copy_patch(const Convolution& conv, int64_t pixel, Panels to, int64_t row) 
   const Shape& x = conv.x.shape;
   const Shape& y = conv.y.shape;
   const int64_t image = pixel / y[2] / y[1];
-  const int64_t top = pixel / y[2] % y[1] * conv.slide.stride - conv.slide.padding;
-  const int64_t left = pixel % y[2] * conv.slide.stride - conv.slide.padding;
+  const int64_t top = pixel / y[2] % y[1] * conv.slide.stride.h - conv.slide.padding.h;
+  const int64_t left = pixel % y[2] * conv.slide.stride.w - conv.slide.padding.w;
   for (int64_t h = top; h < top + conv.w.shape[1]; ++h) {
     for (int64_t w = left; w < left + conv.w.shape[2];
          ++w, to = to.from_column(round_up(x[3], panel_width))) {
@@ -75,7 +75,7 @@ void add_products(Panels dy, Panels patches, Panels sums, int64_t columns, int64
 
 bool suits_patch_gradient(const Convolution& conv) {
   const auto little_padding = [](int64_t channels) { return channels % panel_width == 0 || channels > 64; };
-  return conv.pass == Pass::weight_grad && little_padding(conv.x.channels()) &&
+  return conv.pass == Pass::weight_grad && conv.is_plain() && little_padding(conv.x.channels()) &&
          little_padding(conv.y.channels());
 }
 

@@ -43,16 +43,16 @@ struct Patch {
   int64_t own(const Grid& grid) const { return of(grid, row, column); }
 };
 
-// Calls body(patch) for every vector of `to`. Along either axis, reach(place, from's size, to's size) gives
-// the places in `from` that it depends on.
+// Calls body(patch) for every vector of `to`. Along axis 1 or 2, reach(axis, place, from's size, to's size)
+// gives the places in `from` that it depends on.
 template <class Reach, class Body>
 void gather(const Grid& from, const Grid& to, const Reach& reach, const Body& body) {
   parallel_for(to.images * to.height, to.width * to.channels, [=](int64_t line) {
     const int64_t image = line / to.height;
     const auto row = static_cast<int>(line % to.height);
-    const Interval rows = reach(row, from.height, to.height);
+    const Interval rows = reach(1, row, from.height, to.height);
     for (int column = 0; column < to.width; ++column) {
-      const Interval columns = reach(column, from.width, to.width);
+      const Interval columns = reach(2, column, from.width, to.width);
       for_each_vector(to.channels, [&](int64_t c, int n) {
         body(Patch{image, row, column, rows, columns, c, n});
       });
@@ -61,30 +61,62 @@ void gather(const Grid& from, const Grid& to, const Reach& reach, const Body& bo
 }
 
 // An average's window, and likewise the windows that cover a pixel.
-constexpr auto adaptive = [](int place, int from, int to) {
+constexpr auto adaptive = [](int /*axis*/, int place, int from, int to) {
   return kernels::adaptive_window(place, from, to);
 };
 
-// A max-pooling window's movement along one axis.
+// A max-pooling window's movement.
 struct Window {
   op::Slide slide;
-  int size;
+  op::Pair size;
 
-  int start(int output) const { return output * slide.stride - slide.padding; }
-
-  Interval inputs_of(int output, int inputs) const {
-    return {std::max(start(output), 0), std::min(start(output) + size, inputs)};
+  int start(int axis, int output) const {
+    return output * slide.stride.along(axis) - slide.padding.along(axis);
   }
 
-  Interval outputs_of(int input, int outputs) const {
-    const int padded = input + slide.padding;
-    return {padded < size ? 0 : (padded - size) / slide.stride + 1,
-            std::min(padded / slide.stride + 1, outputs)};
+  Interval inputs_of(int axis, int output, int inputs) const {
+    return {std::max(start(axis, output), 0), std::min(start(axis, output) + size.along(axis), inputs)};
+  }
+
+  Interval outputs_of(int axis, int input, int outputs) const {
+    const int padded = input + slide.padding.along(axis);
+    const int stride = slide.stride.along(axis);
+    return {padded < size.along(axis) ? 0 : (padded - size.along(axis)) / stride + 1,
+            std::min(padded / stride + 1, outputs)};
   }
 
   // Which place input (h, w) has in the window of output (p, q).
-  int place(int h, int w, int p, int q) const { return (h - start(p)) * size + w - start(q); }
+  int place(int h, int w, int p, int q) const { return (h - start(1, p)) * size.w + w - start(2, q); }
 };
+
+// Blend, or its transpose.
+template <bool Transposed>
+void mix_pixels(op::Mixing rows, op::Mixing columns, const Array& source, const Array& result) {
+  const Grid in(source);
+  const Grid out(result);
+  const auto reach = [=](int axis, int place, int /*from*/, int /*to*/) {
+    const op::Mixing& mixing = axis == 1 ? rows : columns;
+    const auto [first, end] = Transposed ? mixing.readers(place) : mixing.sources(place);
+    return Interval{first, end};
+  };
+  const auto weight = [](const op::Mixing& mixing, int own, int other) {
+    return Transposed ? mixing.weight(other, own) : mixing.weight(own, other);
+  };
+  with_type(source.dtype, [&]<class T>(T) {
+    const T* from = source.as<T>();
+    T* to = result.as<T>();
+    gather(in, out, reach, [=](const Patch& at) {
+      Floats sum{};
+      for (int h = at.rows.begin; h < at.rows.end; ++h) {
+        Floats row_sum{};
+        for (int w = at.columns.begin; w < at.columns.end; ++w)
+          row_sum += weight(columns, at.column, w) * load(from + at.of(in, h, w), at.count);
+        sum += weight(rows, at.row, h) * row_sum;
+      }
+      store(to + at.own(out), sum, at.count);
+    });
+  });
+}
 
 }  // namespace
 
@@ -96,8 +128,8 @@ void run(const op::MaxPool& op, const Operands& operands) {
   with_type(operands[op.x].dtype, [&]<class T>(T) {
     const T* x = operands[op.x].as<T>();
     T* y = operands[op.y].as<T>();
-    const auto reach = [=](int output, int inputs, int /*outputs*/) {
-      return window.inputs_of(output, inputs);
+    const auto reach = [=](int axis, int output, int inputs, int /*outputs*/) {
+      return window.inputs_of(axis, output, inputs);
     };
     gather(in, out, reach, [=](const Patch& at) {
       Floats best = Floats{} - INFINITY;
@@ -124,8 +156,8 @@ void run(const op::MaxPoolGrad& op, const Operands& operands) {
   with_type(operands[op.dy].dtype, [&]<class T>(T) {
     const T* dy = operands[op.dy].as<T>();
     T* dx = operands[op.dx].as<T>();
-    const auto reach = [=](int input, int outputs, int /*inputs*/) {
-      return window.outputs_of(input, outputs);
+    const auto reach = [=](int axis, int input, int outputs, int /*inputs*/) {
+      return window.outputs_of(axis, input, outputs);
     };
     gather(out, in, reach, [=](const Patch& at) {
       Floats sum{};
@@ -171,13 +203,21 @@ void run(const op::AveragePoolGrad& op, const Operands& operands) {
       for (int p = at.rows.begin; p < at.rows.end; ++p) {
         for (int q = at.columns.begin; q < at.columns.end; ++q) {
           const int area =
-              adaptive(p, in.height, out.height).size() * adaptive(q, in.width, out.width).size();
+              adaptive(1, p, in.height, out.height).size() * adaptive(2, q, in.width, out.width).size();
           sum += load(dy + at.of(out, p, q), at.count) / static_cast<float>(area);
         }
       }
       store(dx + at.own(in), sum, at.count);
     });
   });
+}
+
+void run(const op::Blend& op, const Operands& operands) {
+  mix_pixels<false>(op.rows, op.columns, operands[op.x], operands[op.y]);
+}
+
+void run(const op::BlendGrad& op, const Operands& operands) {
+  mix_pixels<true>(op.rows, op.columns, operands[op.dy], operands[op.dx]);
 }
 
 }  // namespace dpdemo::cpu
