@@ -13,19 +13,32 @@ struct Linear {
   TensorId bias = no_tensor;
 };
 
-// The layer that makes x, if nothing else would notice a change in its weights.
-std::optional<Linear> layer_before(const Graph& graph, TensorId x) {
+// The layer before a batch norm, if all their numbers are known beforehand, and nothing else would notice the
+// change in them.
+std::optional<Linear> layer_before(const Graph& graph, const Node& norm) {
   const std::vector<int> writers = graph.writers();
   const std::vector<int> reads = graph.read_counts();
-  Linear linear{.product = x};
-  const Node* node = &graph.nodes[writers[x]];
+  const auto sole_source = [&](TensorId tensor) {
+    return writers[tensor] >= 0 && reads[tensor] == 1 ? &graph.nodes[writers[tensor]] : nullptr;
+  };
+  Linear linear{.product = norm[op::BatchNorm::x]};
+  const Node* node = sole_source(linear.product);
+  if (node == nullptr) return std::nullopt;
   if (const auto* bias = std::get_if<op::BiasAct>(&node->op); bias != nullptr && !bias->relu) {
     linear = {.product = (*node)[bias->x], .bias = (*node)[bias->bias]};
-    node = &graph.nodes[writers[linear.product]];
+    node = sole_source(linear.product);
   }
-  const std::optional<LayerInputs> product = layer_inputs(*node);
-  if (!product || reads[x] != 1 || reads[linear.product] != 1) return std::nullopt;
+  const std::optional<LayerInputs> product = node != nullptr ? layer_inputs(*node) : std::nullopt;
+  if (!product) return std::nullopt;
   linear.weights = product->weights;
+
+  const TensorId beta = norm[op::BatchNorm::beta];
+  for (TensorId tensor :
+       {linear.weights, linear.bias, norm[op::BatchNorm::moments], norm[op::BatchNorm::gamma], beta}) {
+    if (tensor != no_tensor && !is_variable(graph, tensor)) return std::nullopt;
+  }
+  const bool row_for_each_channel = graph.tensors[linear.weights].shape[0] == graph.tensors[beta].elements();
+  if (!row_for_each_channel || reads[linear.weights] != 1 || reads[beta] != 1) return std::nullopt;
   return linear;
 }
 
@@ -49,11 +62,12 @@ void fold_values(Network& network, const Linear& linear, const Node& norm) {
 }  // namespace
 
 void fold_batch_norms(Network& network) {
+  network.prune();  // so that no output hides behind a reader that nothing needs
   Graph& graph = network.graph;
   std::vector<Node> nodes;
   for (const Node& node : graph.nodes) {
     const auto* norm = std::get_if<op::BatchNorm>(&node.op);
-    const std::optional<Linear> linear = norm != nullptr ? layer_before(graph, node[norm->x]) : std::nullopt;
+    const std::optional<Linear> linear = norm != nullptr ? layer_before(graph, node) : std::nullopt;
     if (!linear) {
       nodes.push_back(node);
       continue;

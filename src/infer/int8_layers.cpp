@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/cpu/needs.h"
+#include "infer/network.h"
+
 namespace dpdemo {
 namespace {
 
 // Follows tensors to the one node that reads them.
 class Readers {
  public:
-  explicit Readers(const Graph& graph) : counts_(graph.read_counts()), last_(graph.tensors.size()) {
+  explicit Readers(const Graph& graph) : counts_(graph.read_counts()), last_(graph.tensors.size(), -1) {
+    ++counts_[graph.result];  // by the host
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       for (TensorId in : graph.nodes[index].in) {
         if (in != no_tensor) last_[in] = index;
@@ -26,9 +30,20 @@ class Readers {
   std::vector<int> last_;
 };
 
+// Whether op::QuantizedConv can do the node's product, with weights that are its own to round.
+bool suits_int8(const Graph& graph, const Readers& readers, const Node& node) {
+  const auto [x, weights] = layer_inputs(node).value();
+  if (!is_variable(graph, weights) || readers.count(weights) != 1) return false;
+  if (const auto* conv = std::get_if<op::Conv>(&node.op)) {
+    return cpu::is_plain_convolution(*conv, graph.tensors[x], graph.tensors[weights]);
+  }
+  return !std::get<op::MatMul>(node.op).transpose_a && graph.tensors[node.result()].shape.size() == 2;
+}
+
 // Both operands of an addition may come from a product. `taken` holds the additions that the first has
 // claimed.
-Int8Layer layer_from(const Graph& graph, const Readers& readers, int product, std::set<int>& taken) {
+Int8Layer layer_from(const Graph& graph, const Readers& readers, const std::vector<bool>& of_images,
+                     int product, std::set<int>& taken) {
   Int8Layer layer{product};
   while (!layer.relu) {
     const TensorId result = graph.nodes[layer.last_node()].result();
@@ -36,10 +51,13 @@ Int8Layer layer_from(const Graph& graph, const Readers& readers, int product, st
     if (next < 0) break;
     const Node& node = graph.nodes[next];
     if (const auto* act = std::get_if<op::BiasAct>(&node.op); act != nullptr && act->leak == op::Leak{}) {
-      if (node[act->bias] != no_tensor) layer.biases.push_back(node[act->bias]);
+      if (const TensorId bias = node[act->bias]; bias != no_tensor) {
+        if (!is_variable(graph, bias)) break;
+        layer.biases.push_back(bias);
+      }
       layer.relu = act->relu;
     } else if (std::holds_alternative<op::Add>(node.op) && layer.residual == no_tensor &&
-               taken.insert(next).second) {
+               of_images[node[op::Add::a]] && of_images[node[op::Add::b]] && taken.insert(next).second) {
       layer.residual = node[op::Add::a] == result ? node[op::Add::b] : node[op::Add::a];
     } else {
       break;
@@ -64,10 +82,15 @@ std::vector<Int8Layer> find_int8_layers(const Graph& graph) {
   const Readers readers(graph);
   std::vector<Int8Layer> layers;
   std::set<int> taken;
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    if (layer_inputs(graph.nodes[index])) layers.push_back(layer_from(graph, readers, index, taken));
+  // Calibration can only watch tensors that divide among the images.
+  const std::vector<bool> of_images = image_tensors(graph);
+  for (int index = 0, last = last_layer(graph); index < last; ++index) {
+    const Node& node = graph.nodes[index];
+    const std::optional<LayerInputs> product = layer_inputs(node);
+    if (product && of_images[product->x] && suits_int8(graph, readers, node)) {
+      layers.push_back(layer_from(graph, readers, of_images, index, taken));
+    }
   }
-  if (!layers.empty()) layers.pop_back();
 
   const std::vector<TensorId> reads = all_reads(graph, layers);
   for (Int8Layer& layer : layers) {

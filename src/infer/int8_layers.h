@@ -24,7 +24,7 @@ struct Int8Layer {
 };
 
 // Of a folded fp32 classifier. Its last layer is left out: that is little work, and its errors reach the
-// logits whole.
+// logits whole. So is whatever the operator cannot do, such as a grouped convolution.
 std::vector<Int8Layer> find_int8_layers(const Graph& graph);
 
 // The tensors that those layers read, in order and each once.

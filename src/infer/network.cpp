@@ -43,6 +43,10 @@ Network stored_network(Graph graph, const std::filesystem::path& path) {
   const SafetensorsReader file(path);
   Network network{std::move(graph)};
   for (const Variable& variable : network.graph.variables) {
+    if (!variable.saved) {
+      network.values.push_back(fresh_values(on_host(network.graph, variable), 0, 0));
+      continue;
+    }
     const std::vector<std::string> names =
         variable.averaged ? std::vector{average_name(variable)} : file_names(variable);
     for (const std::string& name : names) {
@@ -66,11 +70,37 @@ Network fresh_network(Graph graph, uint64_t seed) {
   return network;
 }
 
+bool is_variable(const Graph& graph, TensorId tensor) {
+  return std::ranges::count(graph.variables, tensor, &Variable::value) > 0;
+}
+
+std::vector<bool> image_tensors(const Graph& graph) {
+  std::vector<bool> found(graph.tensors.size());
+  found.at(graph.pixels) = true;
+  for (const Node& node : graph.nodes) {
+    found[node.result()] =
+        std::ranges::any_of(node.in, [&](TensorId in) { return in != no_tensor && found[in]; });
+  }
+  for (size_t tensor = 0; tensor < found.size(); ++tensor) {
+    if (found[tensor] && graph.tensors[tensor].rows() % graph.workload.images != 0) found[tensor] = false;
+  }
+  return found;
+}
+
+int last_layer(const Graph& graph) {
+  const std::vector<bool> of_images = image_tensors(graph);
+  for (auto index = static_cast<int>(graph.nodes.size()) - 1; index >= 0; --index) {
+    const std::optional<LayerInputs> layer = layer_inputs(graph.nodes[index]);
+    if (layer && of_images[layer->x]) return index;
+  }
+  return -1;
+}
+
 void tap_features(Graph& graph) {
-  const auto head = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(),
-                                 [](const Node& node) { return layer_inputs(node).has_value(); });
-  expect(head != graph.nodes.rend(), "a classifier has a layer");
-  graph.taps = {cast({&graph, layer_inputs(*head)->x}, DType::f32).id};
+  prune(graph);  // an auxiliary head is not the last layer
+  const int head = last_layer(graph);
+  if (head < 0) fail(Failure::input, "this network has no convolution or linear layer, and so no features");
+  graph.taps = {cast({&graph, layer_inputs(graph.nodes[head])->x}, DType::f32).id};
 }
 
 }  // namespace dpdemo

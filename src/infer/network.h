@@ -25,6 +25,13 @@ Network stored_network(Graph graph, const std::filesystem::path& path);
 // As a run with this seed starts.
 Network fresh_network(Graph graph, uint64_t seed);
 
+// Whether the tensor is a variable, and not computed from one.
+bool is_variable(const Graph& graph, TensorId tensor);
+// For each tensor, whether it is computed from the pixels, and has as many rows for each image.
+std::vector<bool> image_tensors(const Graph& graph);
+// The index of the last convolution or linear layer that reads such a tensor, or -1.
+int last_layer(const Graph& graph);
+
 // Makes what a classifier's last layer reads its second output.
 void tap_features(Graph& graph);
 

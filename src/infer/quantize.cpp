@@ -121,8 +121,8 @@ class Quantizer {
     op::QuantizedConv conv{.zero = codings_.at(x).zero, .relu = layer.relu};
     if (const auto* slide = std::get_if<op::Conv>(&node.op)) {
       conv.size = static_cast<int>(graph_.tensors[product.weights].shape[1]);
-      conv.stride = slide->stride;
-      conv.padding = slide->padding;
+      conv.stride = slide->stride.h;
+      conv.padding = slide->padding.h;
       conv.winograd = suits_winograd(conv, graph_.tensors[x].channels(), graph_.tensors[y].shape);
     }
 

@@ -4,8 +4,8 @@
 
 namespace dpdemo {
 
-// Turns a folded fp32 classifier's convolutions and linear layers, all but the last, into int8 ones.
-// Activations stay in bytes from one to the next, with a step for each channel.
+// Turns a folded fp32 classifier's convolutions and linear layers, those of find_int8_layers(), into int8
+// ones. Activations stay in bytes from one to the next, with a step for each channel.
 void quantize(Network& network, const std::vector<Range>& ranges);
 
 }  // namespace dpdemo
