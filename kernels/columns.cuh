@@ -41,6 +41,26 @@ inline Grid across_columns(const Matrix& matrix, unsigned widest) {
   return {dim3(static_cast<unsigned>(divide_up(columns, across))), dim3(across, block_size / across)};
 }
 
+// ---- Along one row ----
+// The threads along x, at most a warp of them, combine their values, and each gets the result. All 32 threads
+// of a warp must get here together, as they exchange registers.
+
+template <class Combine>
+__device__ float combine_along_x(float value, Combine combine) {
+  constexpr unsigned whole_warp = 0xffffffff;
+  for (auto apart = static_cast<int>(blockDim.x / 2); apart > 0; apart /= 2) {
+    value = combine(value, __shfl_xor_sync(whole_warp, value, apart));
+  }
+  return value;
+}
+
+__device__ inline float sum_along_x(float value) {
+  return combine_along_x(value, [](float a, float b) { return a + b; });
+}
+__device__ inline float largest_along_x(float value) {
+  return combine_along_x(value, [](float a, float b) { return fmaxf(a, b); });
+}
+
 // ---- Maps: each output row comes from one input row ----
 
 // A thread gets 16 rows to repay its set-up, or as few as 2 where the card would otherwise not be full.

@@ -37,9 +37,10 @@ __global__ void copy_kernel(int64_t bytes, const std::byte* from, std::byte* to)
   constexpr int64_t word = sizeof(uint4);
   const int64_t at = thread_number() * word;
   if (at + word <= bytes) {
-    *reinterpret_cast<uint4*>(to + at) = *reinterpret_cast<const uint4*>(from + at);
+    *reinterpret_cast<uint4*>(to + at) =
+        from != nullptr ? *reinterpret_cast<const uint4*>(from + at) : uint4{};
   } else {
-    for (int64_t i = at; i < bytes; ++i) to[i] = from[i];
+    for (int64_t i = at; i < bytes; ++i) to[i] = from != nullptr ? from[i] : std::byte{};
   }
 }
 
@@ -116,21 +117,42 @@ cudaError_t dropout(const Queue& queue, DType type, int64_t samples, int64_t sam
   });
 }
 
-// These two wait for arithmetic, not for memory, so they use no packs.
-
 template <class T>
 __global__ void map_kernel(int64_t count, const T* x, T* y, op::Formula formula) {
-  const int64_t at = thread_number();
-  if (at < count) y[at] = static_cast<T>(formula(static_cast<float>(x[at])));
+  with_own_pack(count, [&](int64_t at, auto width) {
+    Floats values = load_floats(x + at, width);
+#pragma unroll
+    for (int i = 0; i < pack_size; ++i) values[i] = formula(values[i]);
+    store(y + at, values, width);
+  });
 }
 
 cudaError_t map(const Queue& queue, DType type, int64_t count, Data x, Data y, op::Formula formula) {
   return with_type(type, [&]<class T>() {
-    return launch(map_kernel<T>, queue, one_thread_each(count), count, x, y, formula);
+    return launch(map_kernel<T>, queue, one_pack_each(count), count, x, y, formula);
   });
 }
 
-// A thread draws one pair. y: [samples, sample_size]; keys: [samples]
+template <class T>
+__global__ void map_grad_kernel(int64_t count, const T* dy, const T* points, T* dx, op::Formula formula) {
+  with_own_pack(count, [&](int64_t at, auto width) {
+    Floats gradient = load_floats(dy + at, width);
+    const Floats values = load_floats(points + at, width);
+#pragma unroll
+    for (int i = 0; i < pack_size; ++i) gradient[i] *= formula.slope(values[i]);
+    store(dx + at, gradient, width);
+  });
+}
+
+cudaError_t map_grad(const Queue& queue, DType type, int64_t count, Data dy, Data at, Data dx,
+                     op::Formula formula) {
+  return with_type(type, [&]<class T>() {
+    return launch(map_grad_kernel<T>, queue, one_pack_each(count), count, dy, at, dx, formula);
+  });
+}
+
+// This one waits for arithmetic, not for memory, so a thread draws just one pair.
+// y: [samples, sample_size]; keys: [samples]
 template <class T>
 __global__ void random_kernel(int64_t samples, int64_t sample_size, const uint64_t* keys, T* y, uint64_t salt,
                               bool normal) {

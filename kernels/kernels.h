@@ -9,6 +9,8 @@
 #include "core/step_state.h"
 #include "core/tensor_type.h"
 #include "graph/ops/functions.h"
+#include "graph/ops/mixing.h"
+#include "graph/ops/rearranging.h"
 #include "kernels/arithmetic.h"
 #include "kernels/augmentation.h"
 #include "kernels/broadcast.h"
@@ -50,6 +52,7 @@ struct Matrix {
 
 cudaError_t decode_images(const Queue& queue, Matrix matrix, const uint8_t* pixels, Data x,
                           const std::array<float, 4>& scale, const std::array<float, 4>& shift);
+// With no `from`, it writes zeros.
 cudaError_t copy(const Queue& queue, int64_t bytes, const std::byte* from, std::byte* to);
 cudaError_t cast_from_float(const Queue& queue, DType type, int64_t count, const float* from, Data to);
 cudaError_t cast_to_float(const Queue& queue, DType type, int64_t count, Data from, float* to);
@@ -58,6 +61,8 @@ cudaError_t accumulate(const Queue& queue, DType type, int64_t count, Data x, fl
 cudaError_t dropout(const Queue& queue, DType type, int64_t samples, int64_t sample_size, Data x,
                     const uint64_t* keys, Data y, float probability, uint64_t salt);
 cudaError_t map(const Queue& queue, DType type, int64_t count, Data x, Data y, op::Formula formula);
+cudaError_t map_grad(const Queue& queue, DType type, int64_t count, Data dy, Data at, Data dx,
+                     op::Formula formula);
 cudaError_t random(const Queue& queue, DType type, int64_t samples, int64_t sample_size, const uint64_t* keys,
                    Data y, uint64_t salt, bool normal);
 
@@ -117,9 +122,13 @@ struct Pooling {
 };
 
 struct Window {
-  int size;
-  int stride;
-  int padding;
+  struct Side {
+    int size;
+    int stride;
+    int padding;
+  };
+  Side rows;
+  Side columns;
 };
 
 cudaError_t max_pool(const Queue& queue, Pooling pooling, Window window, Data x, Data y, uint8_t* choice);
@@ -127,6 +136,28 @@ cudaError_t max_pool_grad(const Queue& queue, Pooling pooling, Window window, Da
                           Data dx);
 cudaError_t average_pool(const Queue& queue, Pooling pooling, Data x, Data y);
 cudaError_t average_pool_grad(const Queue& queue, Pooling pooling, Data dy, Data dx);
+
+// ---- blend.cu ----
+
+// Blend, or with `transposed` BlendGrad. The sizes go from `from` to `to` either way.
+cudaError_t blend(const Queue& queue, Pooling sizes, const op::Mixing& rows, const op::Mixing& columns,
+                  Data from, Data to, bool transposed);
+
+// ---- rearranging.cu ----
+
+cudaError_t gather(const Queue& queue, DType type, const op::Selection& selection, Data x, Data y);
+// Writes or adds x to the selected elements of y, and leaves the others alone.
+cudaError_t scatter(const Queue& queue, DType type, const op::Selection& selection, Data x, Data y,
+                    bool adds);
+
+// ---- rows.cu ----
+
+cudaError_t layer_norm(const Queue& queue, Matrix matrix, Data x, const float* gamma, const float* beta,
+                       Data y, Data moments, float epsilon);
+cudaError_t layer_norm_grad(const Queue& queue, Matrix matrix, Data dy, Data x, Data moments,
+                            const float* gamma, Data dx, float* dgamma, float* dbeta);
+cudaError_t softmax(const Queue& queue, Matrix matrix, Data x, Data y);
+cudaError_t softmax_grad(const Queue& queue, Matrix matrix, Data dy, Data y, Data dx);
 
 // ---- images.cu ----
 

@@ -3,31 +3,23 @@
 
 namespace dpdemo::kernels {
 
-inline constexpr unsigned whole_warp = 0xffffffff;
-
 // softmax(row)[k] = exp(row[k] - largest) / sum. Taking off the largest keeps exp from overflowing.
 struct Softmax {
   float largest;
   float sum;
 };
 
-// All 32 threads of a warp must get here together, as they exchange registers.
 template <class T>
 __device__ Softmax softmax_of(const T* row, unsigned classes) {
   float largest = -INFINITY;
   for (unsigned k = threadIdx.x; k < classes; k += blockDim.x) {
     largest = fmaxf(largest, static_cast<float>(row[k]));
   }
-  for (auto apart = static_cast<int>(blockDim.x / 2); apart > 0; apart /= 2) {
-    largest = fmaxf(largest, __shfl_xor_sync(whole_warp, largest, apart));
-  }
+  largest = largest_along_x(largest);
   float sum = 0;
   for (unsigned k = threadIdx.x; k < classes; k += blockDim.x)
     sum += expf(static_cast<float>(row[k]) - largest);
-  for (auto apart = static_cast<int>(blockDim.x / 2); apart > 0; apart /= 2) {
-    sum += __shfl_xor_sync(whole_warp, sum, apart);
-  }
-  return {largest, sum};
+  return {largest, sum_along_x(sum)};
 }
 
 // Calls use(row, its softmax) for the block's rows. Threads past the last row stay in the loop, with no

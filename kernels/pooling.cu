@@ -19,11 +19,13 @@ __global__ void max_pool_kernel(Written written, Pooling p, Window window, const
   const Place out(written);
   if (out.image >= p.images) return;
   const Width width(p.channels - out.channel);
-  const int top = out.row * window.stride - window.padding;
-  const int left = out.column * window.stride - window.padding;
-  const Interval rows = clip(top, top + window.size, p.height);
-  const Interval columns = clip(left, left + window.size, p.width);
-  const auto position = [&](int row, int column) { return (row - top) * window.size + column - left; };
+  const int top = out.row * window.rows.stride - window.rows.padding;
+  const int left = out.column * window.columns.stride - window.columns.padding;
+  const Interval rows = clip(top, top + window.rows.size, p.height);
+  const Interval columns = clip(left, left + window.columns.size, p.width);
+  const auto position = [&](int row, int column) {
+    return (row - top) * window.columns.size + column - left;
+  };
 
   Floats best;
   Values<int> best_position;
@@ -64,8 +66,8 @@ __device__ inline Interval windows_over(int padded, int size, const Divisor& str
 
 // A choice is only ever compared, never used as an index, so any byte is safe.
 template <class T, class Width>
-__global__ void max_pool_grad_kernel(Written written, Pooling p, Window window, Divisor stride, const T* dy,
-                                     const uint8_t* choice, T* dx) {
+__global__ void max_pool_grad_kernel(Written written, Pooling p, Window window, Divisor row_stride,
+                                     Divisor column_stride, const T* dy, const uint8_t* choice, T* dx) {
   struct Output {
     Pack<T> dy;
     Pack<uint8_t> choice;
@@ -73,10 +75,10 @@ __global__ void max_pool_grad_kernel(Written written, Pooling p, Window window, 
   const Place in(written);
   if (in.image >= p.images) return;
   const Width width(p.channels - in.channel);
-  const int padded_row = in.row + window.padding;
-  const int padded_column = in.column + window.padding;
-  const Interval rows = windows_over(padded_row, window.size, stride, p.out_height);
-  const Interval columns = windows_over(padded_column, window.size, stride, p.out_width);
+  const int padded_row = in.row + window.rows.padding;
+  const int padded_column = in.column + window.columns.padding;
+  const Interval rows = windows_over(padded_row, window.rows.size, row_stride, p.out_height);
+  const Interval columns = windows_over(padded_column, window.columns.size, column_stride, p.out_width);
 
   Floats sum{};
   for (int row = rows.begin; row < rows.end; ++row) {
@@ -87,8 +89,8 @@ __global__ void max_pool_grad_kernel(Written written, Pooling p, Window window, 
           return Output{load(dy + at, width), load(choice + at, width)};
         },
         [&](int column, const Output& output) {
-          const int ours =
-              (padded_row - row * window.stride) * window.size + padded_column - column * window.stride;
+          const int ours = (padded_row - row * row_stride.value) * window.columns.size + padded_column -
+                           column * column_stride.value;
           const Floats gradient = widen(output.dy);
           const Values<int> chosen = widen<int>(output.choice);
           for (int i = 0; i < pack_size; ++i) sum[i] += chosen[i] == ours ? gradient[i] : 0;
@@ -102,7 +104,7 @@ cudaError_t max_pool_grad(const Queue& queue, Pooling p, Window window, Data dy,
   const Written written(p, p.height, p.width);
   return with_type_and_width(p.type, p.channels, [&]<class T, class Width>() {
     return launch(max_pool_grad_kernel<T, Width>, queue, written.grid(p.images), written, p, window,
-                  Divisor(window.stride), dy, choice, dx);
+                  Divisor(window.rows.stride), Divisor(window.columns.stride), dy, choice, dx);
   });
 }
 

@@ -54,20 +54,22 @@ Descriptor describe_tensor(const ConvProblem& problem, const Shape& nhwc, int64_
       .finalize();
 }
 
+std::vector<int64_t> both(op::Pair pair) { return {pair.h, pair.w}; }
+
 Descriptor describe_graph(const PlanTarget& target, const ConvProblem& problem) {
-  // cuDNN would take a filter with fewer channels for a grouped convolution, and say nothing.
-  expect(problem.x.at(3) == problem.w.at(3), "a filter has as many channels as its input");
-  const std::vector<int64_t> stride(2, problem.slide.stride);
-  const std::vector<int64_t> padding(2, problem.slide.padding);
+  // cuDNN too tells the number of groups from the shapes.
+  expect(problem.x.at(3) % problem.w.at(3) == 0 && problem.w[0] % (problem.x[3] / problem.w[3]) == 0,
+         "a convolution's channels and filters make whole groups");
+  const auto [stride, padding, dilation] = problem.slide;
   const Descriptor convolution =
       Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
           .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
           .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
           .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, int64_t{2})
-          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, std::vector<int64_t>(2, 1))
-          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, stride)
-          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, padding)
-          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, padding)
+          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, both(dilation))
+          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, both(stride))
+          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, both(padding))
+          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, both(padding))
           .finalize();
 
   const PassNames& names = names_of(problem.pass);
@@ -143,11 +145,16 @@ std::optional<Descriptor> try_to_plan(const PlanTarget& target, const Descriptor
 
 }  // namespace
 
+// It is also a part of the engine cache's key.
 std::string to_string(const ConvProblem& problem) {
-  return fmt::format("{} of {} by {}, stride {}, padding {}", names_of(problem.pass).name,
+  const auto text = [](op::Pair pair) {
+    return pair.is_square() ? std::to_string(pair.h) : fmt::format("{}x{}", pair.h, pair.w);
+  };
+  const auto [stride, padding, dilation] = problem.slide;
+  return fmt::format("{} of {} by {}, stride {}, padding {}{}", names_of(problem.pass).name,
                      to_string(TensorType{problem.type, problem.x}),
-                     to_string(TensorType{problem.type, problem.w}), problem.slide.stride,
-                     problem.slide.padding);
+                     to_string(TensorType{problem.type, problem.w}), text(stride), text(padding),
+                     dilation == 1 ? "" : ", dilation " + text(dilation));
 }
 
 std::string to_string(const EngineRules& rules) {

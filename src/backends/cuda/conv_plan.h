@@ -20,7 +20,7 @@ struct ConvProblem {
   ConvPass pass = ConvPass::forward;
   DType type = DType::f32;
   Shape x;  // [N,H,W,C]
-  Shape w;  // [K,R,S,C]
+  Shape w;  // [K,R,S,C/G]
   Shape y;  // [N,P,Q,K]
   op::Slide slide;
   int64_t alignment = 32;  // of all three, in bytes; below 16, most engines drop out

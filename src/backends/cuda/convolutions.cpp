@@ -6,6 +6,7 @@
 
 #include "backends/cuda/engine_cache.h"
 #include "backends/cuda/event.h"
+#include "backends/cuda/parts.h"
 #include "core/error.h"
 
 namespace dpdemo::cuda {
@@ -36,12 +37,6 @@ int64_t images_at_once(const Array& x, const Array& w, const Array& y, int64_t w
   return most < 1 ? images : divide_up(images, divide_up(images, most));
 }
 
-Array some_images(Array array, int64_t first, int64_t most) {
-  array.data += array.bytes() / array.shape[0] * first;
-  array.shape[0] = std::min(most, array.shape[0] - first);
-  return array;
-}
-
 }  // namespace
 
 Convolutions::Convolutions(Streams& streams, const DeviceOptions& options, std::string card)
@@ -57,15 +52,9 @@ Task Convolutions::prepare(ConvPass pass, op::Slide slide, const Array& x, const
   if (x.dtype != DType::f32 || options_.allow_tf32 || pass == ConvPass::weight_grad)
     return prepare_whole(pass, slide, x, w, y, workspace);
 
-  const int64_t part = images_at_once(x, w, y, std::ssize(workspace));
-  std::vector<Task> parts;
-  for (int64_t first = 0; first < x.shape[0]; first += part) {
-    parts.push_back(
-        prepare_whole(pass, slide, some_images(x, first, part), w, some_images(y, first, part), workspace));
-  }
-  return [parts] {
-    for (const Task& task : parts) task();
-  };
+  return in_parts(x.shape[0], images_at_once(x, w, y, std::ssize(workspace)), [&](auto part_of) {
+    return prepare_whole(pass, slide, part_of(x), w, part_of(y), workspace);
+  });
 }
 
 Task Convolutions::prepare_whole(ConvPass pass, op::Slide slide, const Array& x, const Array& w,

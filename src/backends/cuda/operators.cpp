@@ -1,39 +1,13 @@
 #include "backends/cuda/operators.h"
 
+#include "backends/cuda/arguments.h"
 #include "core/error.h"
-#include "kernels/kernels.h"
 
 namespace dpdemo::cuda {
 namespace {
 
-using kernels::Data;
+using namespace arguments;
 using kernels::Queue;
-
-// ---- From operands to kernels' arguments ----
-
-Data data(const Array& array) { return {array.data}; }
-float* floats(const Array& array) { return array.as<float>(); }
-uint8_t* bytes(const Array& array) { return array.as<uint8_t>(); }
-StepState* state(const Array& array) { return array.as<StepState>(); }
-int size(const Array& array, int axis) { return static_cast<int>(array.shape.at(axis)); }
-
-kernels::Matrix matrix(const Array& array) {
-  return {array.dtype, array.rows(), static_cast<int>(array.channels())};
-}
-
-kernels::Pooling pooling(const Array& x, const Array& y) {
-  return {x.dtype, x.shape.at(0), size(x, 3), size(x, 1), size(x, 2), size(y, 1), size(y, 2)};
-}
-
-kernels::Broadcast broadcast(const Array& array) {
-  if (!array) return {};
-  return {data(array), array.dtype, kernels::sizes_of(array)};
-}
-
-kernels::Parameters parameters(const Array& gradients, const Array& weights, const Array& working) {
-  return {weights.elements(), floats(gradients), floats(weights), data(working),
-          working ? working.dtype : DType::f32};
-}
 
 // ---- One launch for each operator ----
 
@@ -108,13 +82,13 @@ cudaError_t launch(const op::BatchNormGrad& op, const Queue& queue, const Operan
 }
 
 cudaError_t launch(const op::MaxPool& op, const Queue& queue, const Operands& at) {
-  return kernels::max_pool(queue, pooling(at[op.x], at[op.y]), {op.size, op.stride, op.padding},
-                           data(at[op.x]), data(at[op.y]), bytes(at[op.choice]));
+  return kernels::max_pool(queue, pooling(at[op.x], at[op.y]), window(op, op.size), data(at[op.x]),
+                           data(at[op.y]), bytes(at[op.choice]));
 }
 
 cudaError_t launch(const op::MaxPoolGrad& op, const Queue& queue, const Operands& at) {
-  return kernels::max_pool_grad(queue, pooling(at[op.dx], at[op.dy]), {op.size, op.stride, op.padding},
-                                data(at[op.dy]), bytes(at[op.choice]), data(at[op.dx]));
+  return kernels::max_pool_grad(queue, pooling(at[op.dx], at[op.dy]), window(op, op.size), data(at[op.dy]),
+                                bytes(at[op.choice]), data(at[op.dx]));
 }
 
 cudaError_t launch(const op::AveragePool& op, const Queue& queue, const Operands& at) {
@@ -209,6 +183,64 @@ cudaError_t launch(const op::AdaptProbability& op, const Queue& queue, const Ope
                                     floats(at[op.probability]), op.target, op.step);
 }
 
+cudaError_t launch(const op::MapGrad& op, const Queue& queue, const Operands& at) {
+  return kernels::map_grad(queue, at[op.dy].dtype, at[op.dy].elements(), data(at[op.dy]), data(at[op.at]),
+                           data(at[op.dx]), op);
+}
+
+cudaError_t launch(const op::Blend& op, const Queue& queue, const Operands& at) {
+  return kernels::blend(queue, pooling(at[op.x], at[op.y]), op.rows, op.columns, data(at[op.x]),
+                        data(at[op.y]),
+                        /*transposed=*/false);
+}
+
+cudaError_t launch(const op::BlendGrad& op, const Queue& queue, const Operands& at) {
+  return kernels::blend(queue, pooling(at[op.dy], at[op.dx]), op.rows, op.columns, data(at[op.dy]),
+                        data(at[op.dx]), /*transposed=*/true);
+}
+
+cudaError_t launch(const op::Gather& op, const Queue& queue, const Operands& at) {
+  return kernels::gather(queue, at[op.x].dtype, op, data(at[op.x]), data(at[op.y]));
+}
+
+cudaError_t launch(const op::Scatter& op, const Queue& queue, const Operands& at) {
+  const Array& base = at[op.base];
+  const Array& y = at[op.y];
+  if (base ? base.data != y.data : at[op.x].elements() < y.elements())
+    check(kernels::copy(queue, y.bytes(), base.data, y.data), op.name);
+  return kernels::scatter(queue, y.dtype, op, data(at[op.x]), data(y), /*adds=*/static_cast<bool>(base));
+}
+
+cudaError_t launch(const op::Concat& op, const Queue& queue, const Operands& at) {
+  const Array& y = at[op.y];
+  int64_t first = 0;
+  for (const Array& part : at.in) {
+    const op::Selection slice = op::slice_of(y.shape, op.axis, first, part.shape.at(op.axis));
+    check(kernels::scatter(queue, y.dtype, slice, data(part), data(y), /*adds=*/false), op.name);
+    first += part.shape[op.axis];
+  }
+  return cudaSuccess;
+}
+
+cudaError_t launch(const op::LayerNorm& op, const Queue& queue, const Operands& at) {
+  return kernels::layer_norm(queue, matrix(at[op.x]), data(at[op.x]), floats(at[op.gamma]),
+                             floats(at[op.beta]), data(at[op.y]), data(at[op.moments]), op.epsilon);
+}
+
+cudaError_t launch(const op::LayerNormGrad& op, const Queue& queue, const Operands& at) {
+  return kernels::layer_norm_grad(queue, matrix(at[op.x]), data(at[op.dy]), data(at[op.x]),
+                                  data(at[op.moments]), floats(at[op.gamma]), data(at[op.dx]),
+                                  floats(at[op.dgamma]), floats(at[op.dbeta]));
+}
+
+cudaError_t launch(const op::Softmax& op, const Queue& queue, const Operands& at) {
+  return kernels::softmax(queue, matrix(at[op.x]), data(at[op.x]), data(at[op.y]));
+}
+
+cudaError_t launch(const op::SoftmaxGrad& op, const Queue& queue, const Operands& at) {
+  return kernels::softmax_grad(queue, matrix(at[op.y]), data(at[op.dy]), data(at[op.y]), data(at[op.dx]));
+}
+
 [[noreturn]] void refuse_int8(std::string_view name) {
   fail(Failure::input, "int8 runs on the CPU only, so a GPU has no {}: use --backend cpu", name);
 }
@@ -239,6 +271,10 @@ Task Operators::bind(const Convolution& conv, const Operands& operands) {
 }
 
 Task Operators::bind(const op::MatMul& matmul, const Operands& operands) {
+  return products_.prepare(matmul, operands);
+}
+
+Task Operators::bind(const op::BatchedMatMul& matmul, const Operands& operands) {
   return products_.prepare(matmul, operands);
 }
 

@@ -18,6 +18,7 @@ class Operators {
   template <op::Convolves Convolution>
   Task bind(const Convolution& conv, const Operands& operands);
   Task bind(const op::MatMul& matmul, const Operands& operands);
+  Task bind(const op::BatchedMatMul& matmul, const Operands& operands);
   static Task bind(const op::Quantize& op, const Operands& operands);
   static Task bind(const op::QuantizedConv& op, const Operands& operands);
   template <class Kernel>
