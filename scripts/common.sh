@@ -137,3 +137,42 @@ set_up() {
     build_target "$1" 9<&-
   } 9<"$root" </dev/null
 }
+
+# The value of a variable in the build's CMake cache.
+cmake_setting() { sed -n "s/^$1:[A-Z]*=//p" "$build/CMakeCache.txt"; }
+
+# Goes over to the build for packages, and builds a target. It has kernels for every generation of cards, and
+# names no folder of this machine for its libraries. Without the tests it has no emulation that could slip in.
+use_release_build() {
+  build=$root/build-bundle
+  env -u CUDAARCHS cmake -S "$root" -B "$build" -DDPDEMO_TESTS=OFF -DDPDEMO_ALL_CARDS=ON -DCMAKE_SKIP_RPATH=ON >&2 ||
+    explain_dependencies
+  build_target "$1"
+}
+
+# copy_licence FILE FOLDER copies the licence of the Debian package that has this file, and the texts that it
+# refers to. The copy is named for the package and its version, by which the source can be found.
+copy_licence() {
+  local file package version common
+  file=$(realpath -- "$1")
+  if ! package=$(dpkg-query --search "*${file#/usr}" 2>/dev/null | sed -n '1s/:.*//p') ||
+    [[ ! -f /usr/share/doc/$package/copyright ]]; then
+    say "found no licence for $1: add it before you pass the package on"
+    return
+  fi
+  version=$(dpkg-query --show --showformat='${Version}\n' "$package" | sed -n '1{s/^[0-9]*://;p}')
+  cp "/usr/share/doc/$package/copyright" "$2/${package}_$version.txt"
+  for common in /usr/share/common-licenses/*; do
+    if grep -qwF "$common" "/usr/share/doc/$package/copyright"; then cp -L "$common" "$2"; fi
+  done
+}
+
+# Installs those of the given Python packages that .venv lacks.
+install_python_tools() {
+  local pip=("$root/.venv/bin/python" -m pip install --quiet --disable-pip-version-check)
+  "${pip[@]}" --no-index "$@" &>/dev/null && return 0
+  [[ ${DPDEMO_NO_INSTALL:-0} == 0 ]] || return 1
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv || return 1
+  say "installing $* in .venv"
+  { [[ -x $root/.venv/bin/pip ]] || python3 -m venv "$root/.venv"; } && "${pip[@]}" "$@" >&2
+}
