@@ -8,14 +8,19 @@ foreach(target dpdemo dpdemo_cuda dpdemo_mpi)
   endif()
 endforeach()
 
+install(DIRECTORY configs models DESTINATION ${CMAKE_INSTALL_DATADIR}/dpdemo FILES_MATCHING PATTERN *.toml)
+if(SKBUILD)
+  return() # pip is building the Python package, which needs no more and has a command of its own
+endif()
+
 file(RELATIVE_PATH program ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR}/dpdemo/dpdemo)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/link)
 file(CREATE_LINK ${program} ${PROJECT_BINARY_DIR}/link/dpdemo SYMBOLIC)
 install(FILES ${PROJECT_BINARY_DIR}/link/dpdemo TYPE BIN)
 
 # The documents keep their places, so that the links between them hold.
-install(DIRECTORY configs models DESTINATION ${CMAKE_INSTALL_DATADIR}/dpdemo FILES_MATCHING PATTERN *.toml)
 install(DIRECTORY data docs TYPE DOC)
+install(DIRECTORY examples TYPE DOC FILES_MATCHING PATTERN *.ipynb)
 install(FILES README.md LICENSE TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright) # where Debian looks for it
 
