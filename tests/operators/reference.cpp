@@ -6,6 +6,8 @@
 #include "core/error.h"
 #include "tests/operators/reference_elements.h"
 #include "tests/operators/reference_images.h"
+#include "tests/operators/reference_rearranging.h"
+#include "tests/operators/reference_rows.h"
 
 namespace dpdemo::check {
 namespace {
@@ -29,8 +31,8 @@ void for_taps(const op::Slide& slide, int64_t rows, int64_t columns, const HostT
               Visit visit) {
   for_pixels(y, [&](int64_t n, int64_t p, int64_t q) {
     for (int64_t tap = 0; tap < rows * columns; ++tap) {
-      const int64_t h = p * slide.stride - slide.padding + tap / columns;
-      const int64_t w = q * slide.stride - slide.padding + tap % columns;
+      const int64_t h = p * slide.stride.h - slide.padding.h + tap / columns * slide.dilation.h;
+      const int64_t w = q * slide.stride.w - slide.padding.w + tap % columns * slide.dilation.w;
       if (h >= 0 && h < x.shape[1] && w >= 0 && w < x.shape[2])
         visit(pixel(x, n, h, w), pixel(y, n, p, q), tap);
     }
@@ -44,10 +46,12 @@ template <class Visit>
 void for_products(const op::Slide& slide, const HostTensor& x, const HostTensor& w, const HostTensor& y,
                   Visit visit) {
   const int64_t taps = w.shape[1] * w.shape[2];
-  const int64_t channels = x.channels();
+  const int64_t channels = w.channels();  // of a group
+  const int64_t filters = w.shape[0] / (x.channels() / channels);
   for_taps(slide, w.shape[1], w.shape[2], x, y, [&](int64_t from, int64_t to, int64_t tap) {
     for (int64_t k = 0; k < w.shape[0]; ++k) {
-      for (int64_t c = 0; c < channels; ++c) visit(from + c, (k * taps + tap) * channels + c, to + k);
+      const int64_t group = from + k / filters * channels;
+      for (int64_t c = 0; c < channels; ++c) visit(group + c, (k * taps + tap) * channels + c, to + k);
     }
   });
 }
@@ -80,6 +84,21 @@ void run(const op::MatMul& op, const Tensors& at) {
         at[op.c][i * columns + j] += at[op.a][op.transpose_a ? k * rows + i : i * inner + k] *
                                      at[op.b][op.transpose_b ? j * inner + k : k * columns + j];
       }
+    }
+  }
+}
+
+void run(const op::BatchedMatMul& op, const Tensors& at) {
+  const auto element = [](const HostTensor& matrices, bool transposed, int64_t b, int64_t i, int64_t j) {
+    if (transposed) std::swap(i, j);
+    return matrices[(b * matrices.shape[1] + i) * matrices.shape[2] + j];
+  };
+  HostTensor& c = at[op.c];
+  for (int64_t to = 0; to < size(c); ++to) {
+    const int64_t b = to / c.shape[2] / c.shape[1];
+    for (int64_t k = 0; k < at[op.a].shape[op.transpose_a ? 1 : 2]; ++k) {
+      c[to] += op.scale * element(at[op.a], op.transpose_a, b, to / c.shape[2] % c.shape[1], k) *
+               element(at[op.b], op.transpose_b, b, k, to % c.shape[2]);
     }
   }
 }
@@ -178,7 +197,7 @@ void run(const op::BatchNormGrad& op, const Tensors& at) {
 void run(const op::MaxPool& op, const Tensors& at) {
   HostTensor& y = at[op.y];
   std::vector<double> choice(size(y), -1);
-  for_taps(op, op.size, op.size, at[op.x], y, [&](int64_t from, int64_t to, int64_t tap) {
+  for_taps(op, op.size.h, op.size.w, at[op.x], y, [&](int64_t from, int64_t to, int64_t tap) {
     for (int64_t c = 0; c < y.channels(); ++c) {
       const double value = at[op.x][from + c];
       if (choice[to + c] < 0 || value > y[to + c] || std::isnan(value)) {
@@ -191,7 +210,7 @@ void run(const op::MaxPool& op, const Tensors& at) {
 }
 
 void run(const op::MaxPoolGrad& op, const Tensors& at) {
-  for_taps(op, op.size, op.size, at[op.dx], at[op.dy], [&](int64_t x, int64_t y, int64_t tap) {
+  for_taps(op, op.size.h, op.size.w, at[op.dx], at[op.dy], [&](int64_t x, int64_t y, int64_t tap) {
     for (int64_t c = 0; c < at[op.dy].channels(); ++c) {
       if (at[op.choice][y + c] == tap) at[op.dx][x + c] += at[op.dy][y + c];
     }

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numbers>
 
+#include "core/error.h"
 #include "core/random.h"
 #include "tests/operators/reference.h"
 
@@ -77,6 +79,10 @@ inline void run(const op::BiasActGrad& op, const Tensors& at) {
 
 // ---- Functions of one number ----
 
+inline double gelu_tanh(double x) {
+  return std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+}
+
 inline double evaluate(const op::Map& op, double x) {
   switch (op.function) {
     case op::Function::power: return std::pow(x, op.exponent);
@@ -84,8 +90,14 @@ inline double evaluate(const op::Map& op, double x) {
     case op::Function::softplus: return std::log1p(std::exp(x));  // fp64 has the range for the table
     case op::Function::sigmoid: return 1 / (1 + std::exp(-x));
     case op::Function::silu: return x / (1 + std::exp(-x));
-    case op::Function::silu_slope:  // by the quotient rule
-      return (1 + std::exp(-x) + x * std::exp(-x)) / std::pow(1 + std::exp(-x), 2);
+    case op::Function::gelu: return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
+    case op::Function::gelu_tanh: return x * (1 + gelu_tanh(x)) / 2;
+    case op::Function::hard_swish: return x * std::clamp(x + 3, 0.0, 6.0) / 6;
+    case op::Function::clamp: return std::clamp<double>(x, op.low, op.high);
+    case op::Function::elu: return x > 0 ? x : op.low * (1 - std::exp(x));
+    case op::Function::exp: return std::exp(x);
+    case op::Function::log: return std::log(x);
+    case op::Function::abs: return std::abs(x);
     case op::Function::step: break;
   }
   return std::isnan(x) ? x : static_cast<double>(x > 0);
@@ -96,11 +108,41 @@ inline void run(const op::Map& op, const Tensors& at) {
     at[op.y][i] = op.scale * evaluate(op, at[op.x][i] + op.shift);
 }
 
+// At the kinks, as in PyTorch's backward functions.
+inline double derivative(const op::MapGrad& op, double x) {
+  using std::numbers::pi;
+  switch (op.function) {
+    case op::Function::silu:  // by the quotient rule
+      return (1 + std::exp(-x) + x * std::exp(-x)) / std::pow(1 + std::exp(-x), 2);
+    case op::Function::gelu:
+      return (1 + std::erf(x / std::numbers::sqrt2)) / 2 + x * std::exp(-x * x / 2) / std::sqrt(2 * pi);
+    case op::Function::gelu_tanh: {
+      const double t = gelu_tanh(x);
+      return (1 + t) / 2 + x / 2 * (1 - t * t) * std::sqrt(2 / pi) * (1 + 3 * 0.044715 * x * x);
+    }
+    case op::Function::hard_swish: return std::abs(x) < 3 ? (2 * x + 3) / 6 : static_cast<double>(x > 0);
+    case op::Function::clamp: return static_cast<double>(op.low < x && x < op.high);
+    case op::Function::elu: return x > 0 ? 1 : -op.low * std::exp(x);
+    case op::Function::exp: return std::exp(x);
+    case op::Function::log: return 1 / x;
+    case op::Function::abs: return static_cast<int>(x > 0) - static_cast<int>(x < 0);
+    default: fail(Failure::internal, "map_grad does not apply this function's slope");
+  }
+}
+
+inline void run(const op::MapGrad& op, const Tensors& at) {
+  // An unscaled clamp is handed its result, which is shifted already.
+  const double shift = op.function == op::Function::clamp && op.scale == 1 ? 0 : op.shift;
+  for (int64_t i = 0; i < size(at[op.dy]); ++i)
+    at[op.dx][i] = at[op.dy][i] * op.scale * derivative(op, at[op.at][i] + shift);
+}
+
 // ---- Broadcasting ----
 
 inline std::array<int64_t, 3> as_three_axes(const HostTensor& tensor) {
   const Shape& shape = tensor.shape;
   if (shape.size() == 4) return {shape[0], shape[1] * shape[2], shape[3]};
+  if (shape.size() == 3) return {shape[0], shape[1], shape[2]};
   return {shape.size() == 2 ? shape[0] : 1, 1, shape.back()};
 }
 

@@ -30,6 +30,57 @@ inline void run(const op::Resample& op, const Tensors& at) {
   }
 }
 
+// ---- Blend, as PyTorch defines avg_pool2d and interpolate ----
+
+using Taps = std::vector<std::pair<int, double>>;  // inputs along one axis, and their weights
+
+inline Taps window_taps(const op::Mixing& axis, int output) {
+  const int start = output * axis.stride - axis.padding;
+  const int padded_end = std::min(start + axis.size, axis.inputs + axis.padding);
+  const int first = std::max(start, 0);
+  const int end = std::min(padded_end, axis.inputs);
+  const int divisor = axis.kind == op::Mixing::Kind::padded_window ? padded_end - start : end - first;
+  Taps taps;
+  for (int input = first; input < end; ++input) taps.emplace_back(input, 1.0 / divisor);
+  return taps;
+}
+
+inline Taps taps_of(const op::Mixing& axis, int output) {
+  const int last = axis.inputs - 1;
+  const double scaled = (output + static_cast<double>(axis.centre)) * axis.step;
+  // PyTorch rounds the product to fp32 first, which can change the pixel.
+  if (axis.kind == op::Mixing::Kind::nearest)
+    return {{std::min(static_cast<int>(rounded(DType::f32, scaled)), last), 1.0}};
+  if (axis.kind != op::Mixing::Kind::linear) return window_taps(axis, output);
+  const double source = std::max(scaled - axis.centre, 0.0);
+  const int left = std::min(static_cast<int>(source), last);
+  return {{left, 1 - (source - left)}, {std::min(left + 1, last), source - left}};
+}
+
+// Calls visit(x index, y index, weight) for every product in the blend.
+template <class Operator, class Visit>
+void for_blended(const Operator& op, const Shape& x, const HostTensor& y, Visit visit) {
+  for (int64_t to = 0; to < y.rows(); ++to) {
+    const int64_t n = to / y.shape[2] / y.shape[1];
+    for (const auto& [h, down] : taps_of(op.rows, to / y.shape[2] % y.shape[1])) {
+      for (const auto& [w, across] : taps_of(op.columns, to % y.shape[2])) {
+        const int64_t from = (n * x[1] + h) * x[2] + w;
+        for (int64_t c = 0; c < x[3]; ++c) visit(from * x[3] + c, to * x[3] + c, down * across);
+      }
+    }
+  }
+}
+
+inline void run(const op::Blend& op, const Tensors& at) {
+  for_blended(op, at[op.x].shape, at[op.y],
+              [&](int64_t x, int64_t y, double weight) { at[op.y][y] += weight * at[op.x][x]; });
+}
+
+inline void run(const op::BlendGrad& op, const Tensors& at) {
+  for_blended(op, at[op.dx].shape, at[op.dy],
+              [&](int64_t x, int64_t y, double weight) { at[op.dx][x] += weight * at[op.dy][y]; });
+}
+
 // ---- Augmentation, as the paper has it: products of homogeneous matrices ----
 
 struct Draws {

@@ -148,7 +148,12 @@ TEST(OperatorTable, FiniteDifferencesCatchAGradientThatIsATenthOfAPercentTooLarg
   for (const auto& [forward, backward] : {std::pair{"batch_norm", "batch_norm_grad"},
                                           {"max_pool", "max_pool_grad"},
                                           {"cross_entropy", "cross_entropy_grad"},
-                                          {"map", "multiply_add"}}) {
+                                          {"map", "multiply_add"},
+                                          {"map", "map_grad"},
+                                          {"blend", "blend_grad"},
+                                          {"gather", "scatter"},
+                                          {"layer_norm", "layer_norm_grad"},
+                                          {"softmax", "softmax_grad"}}) {
     const Evaluate scaling = [name = backward](const Op& op, const HostTensors& in, const HostTensors& out) {
       HostTensors results = reference(op, in, out);
       for (double& value : results[op::result.index].values) value *= name_of(op) == name ? 1.001 : 1;
@@ -193,7 +198,7 @@ TEST(OperatorTable, MergedMomentsAreThoseOfAllRows) {
 TEST(OperatorTable, OnlyTf32MayRoundTheInputsOfProducts) {
   for (Precision precision : {Precision::fp32, Precision::tf32}) {
     for (const Case& which : operator_cases(precision)) {
-      if (!name_of(which.op).starts_with("conv") && name_of(which.op) != "matmul") continue;
+      if (!name_of(which.op).starts_with("conv") && !name_of(which.op).ends_with("matmul")) continue;
       HostTensors in = initial_values(which.in);
       for (HostTensor& tensor : in) {
         for (double& value : tensor.values) value = rounded(DType::f16, value);  // which has tf32's 10 bits
