@@ -1,118 +1,121 @@
 #include "models/layer_list.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.h"
+#include "graph/arithmetic.h"
 
 namespace dpdemo {
 namespace {
 
 using Kind = LayerSpec::Kind;
 
-constexpr int largest_max_pool = 16;
-
-Shape image_shape(Tensor x) {
-  Shape shape = x.type().shape;
-  if (shape.size() != 4) fail(Failure::input, "pooling needs images, and cannot follow a linear layer");
-  return shape;
-}
-
-// "14x14 with 32 channels", or "128 features".
+// "14x14 with 32 channels", "50 tokens with 32 channels", or "128 features".
 std::string describe(Tensor x) {
   const Shape shape = x.type().shape;
   if (shape.size() == 2) return fmt::format("{} features", shape[1]);
+  if (shape.size() == 3) return fmt::format("{} tokens with {} channels", shape[1], shape[2]);
   return fmt::format("{}x{} with {} channels", shape[1], shape[2], shape[3]);
 }
 
-Tensor average_windows(Tensor x, int size) {
-  const Shape shape = image_shape(x);
-  if (shape[1] % size != 0 || shape[2] % size != 0) {
-    fail(Failure::input, "{0}x{0} windows do not tile images of {1}x{2}. Give the result's size with 'to'.",
-         size, shape[1], shape[2]);
-  }
-  return average_pool(x, shape[1] / size, shape[2] / size);
-}
-
-// Pooling windows are small and square. The largest of the windows' maxima is the image's maximum, so any
-// other image is halved until one window covers it.
-Tensor global_max_pool(Tensor x) {
-  Shape shape = image_shape(x);
-  while (shape[1] != shape[2] || shape[1] > largest_max_pool) {
-    x = max_pool(x, {.size = 3, .stride = 2, .padding = 1});
-    shape = image_shape(x);
-  }
-  const auto side = static_cast<int>(shape[1]);
-  return side == 1 ? x : max_pool(x, {.size = side, .stride = side});
-}
-
-int total_stride(const std::vector<LayerSpec>& layers) {
-  constexpr int64_t beyond_any_image = 1 << 20;  // keeps the product from overflowing
-  int64_t stride = 1;
-  for (const LayerSpec& layer : layers) {
-    stride = std::min(stride * layer.stride * total_stride(layer.body), beyond_any_image);
-  }
-  return static_cast<int>(stride);
+// Of the height (0) or the width (1).
+double total_shrink(const LayerSpec& layer, int side) {
+  constexpr double beyond_any_image = 1 << 20;  // keeps the product from overflowing
+  if (layer.kind == Kind::concat) return total_shrink(layer.body[0], side);
+  double shrink = layer.shrink[side];
+  for (const LayerSpec& inner : layer.body)
+    shrink = std::clamp(shrink * total_shrink(inner, side), 1 / beyond_any_image, beyond_any_image);
+  return shrink;
 }
 
 // Brings a block's input x to the shape of its result y, as torchvision's ResNets do.
 Tensor shortcut(const LayerSpec& block, Tensor x, Tensor y) {
   const Scope net = block.scope["downsample"];
   const auto out = static_cast<int>(y.channels());
-  const int stride = total_stride(block.body);
+  const auto step = [&](int side) {
+    return std::max(1, static_cast<int>(std::round(total_shrink(block, side))));
+  };
+  const op::Pair stride{step(0), step(1)};
   if (x.type() == y.type() && stride == 1) return x;
-  if (y.type().shape.size() == 2) return linear(net[0], x, {.out = out, .bias = false});
 
-  const Tensor projected = batch_norm(net[1], conv(net[0], x, {.out = out, .size = 1, .stride = stride}));
+  const Tensor projected =
+      y.type().shape.size() == 4
+          ? batch_norm(net[1], conv(net[0], x, {.out = out, .size = 1, .stride = stride}))
+          : linear(net[0], x, {.out = out, .bias = false});
   if (projected.type() != y.type()) {
     fail(Failure::input,
-         "this residual block turns {} into {}, but its shortcut, of stride {}, gives {}. Shrink images by "
-         "strides alone, with odd windows and padding = size / 2.",
-         describe(x), describe(y), stride, describe(projected));
+         "this residual block turns {} into {}, but its shortcut gives {}. A block may change the channels, "
+         "and shrink images by strides alone, with odd windows and padding = size / 2.",
+         describe(x), describe(y), describe(projected));
   }
   return projected;
 }
 
-// `body` is the result of a residual block's own layers.
-Tensor apply_layer(const LayerSpec& layer, Tensor x, Tensor body, int classes) {
-  const int out = layer.out.value_or(classes);
-  switch (layer.kind) {
-    case Kind::conv:
-      return conv(layer.scope, x, {out, layer.size, layer.stride, layer.padding, layer.bias, layer.init});
-    case Kind::linear: return linear(layer.scope, x, {out, layer.bias, layer.init});
-    case Kind::batch_norm: return batch_norm(layer.scope, x);
-    case Kind::relu: return relu(x);
-    case Kind::dropout: return dropout(x, layer.probability);
-    case Kind::max_pool: return max_pool(x, {layer.size, layer.stride, layer.padding});
-    case Kind::average_pool:
-      return layer.to ? average_pool(x, *layer.to, *layer.to) : average_windows(x, layer.size);
-    case Kind::global_max_pool: return global_max_pool(x);
-    case Kind::global_average_pool: return average_pool(x, 1, 1);
-    case Kind::residual: break;
+Tensor join_channels(const std::vector<Tensor>& branches) {
+  const auto all_but_channels = [](Tensor x) {
+    Shape shape = x.type().shape;
+    shape.pop_back();
+    return shape;
+  };
+  for (const Tensor& branch : branches) {
+    if (all_but_channels(branch) != all_but_channels(branches[0])) {
+      fail(Failure::input, "a concat's branches may differ only in their channels, but they give {} and {}",
+           describe(branches[0]), describe(branch));
+    }
   }
-  const Tensor sum = body + shortcut(layer, x, body);
+  return concat(branches, static_cast<int>(branches[0].type().shape.size()) - 1);
+}
+
+// `inner` has the result of each layer in the body.
+Tensor apply_layer(const LayerSpec& layer, Tensor x, const std::vector<Tensor>& inner, int classes) {
+  if (layer.apply) return layer.apply(layer.scope, x, layer.out.value_or(classes));
+  if (layer.kind == Kind::concat) return join_channels(inner);
+  if (layer.kind == Kind::branch) return inner.empty() ? x : inner.back();
+  const Tensor sum = inner.back() + shortcut(layer, x, inner.back());
   return layer.relu ? relu(sum) : sum;
 }
 
-Tensor apply_layers(const std::vector<LayerSpec>& layers, Tensor x, int classes) {
+void require_limits(const LayerSpec& layer, Tensor y) {
+  if (std::ssize(y.graph->layers) > most_weighted_layers) {
+    fail(Failure::input,
+         "with its shortcuts and the parts of its layers, the network has more than {} conv, linear and "
+         "layer_norm layers",
+         most_weighted_layers);
+  }
+  const Shape shape = y.type().shape;
+  const bool too_wide = layer.kind == Kind::concat && y.channels() > widest_layer;
+  if (too_wide || (shape.size() == 4 && std::max(shape[1], shape[2]) > longest_side)) {
+    fail(Failure::input, "this gives {}, past the limits of {} pixels a side and {} channels", describe(y),
+         longest_side, widest_layer);
+  }
+}
+
+// Each layer takes the result of the one before, unless they are branches, which all take x.
+std::vector<Tensor> apply_layers(const std::vector<LayerSpec>& layers, Tensor x, int classes) {
+  std::vector<Tensor> results;
   for (const LayerSpec& layer : layers) {
-    const Tensor body = apply_layers(layer.body, x, classes);  // its errors have their own places
+    const std::vector<Tensor> inner = apply_layers(layer.body, x, classes);  // with their own errors' places
     try {
-      x = apply_layer(layer, x, body, classes);
+      results.push_back(apply_layer(layer, x, inner, classes));
+      require_limits(layer, results.back());
     } catch (const Error& error) {
       fail(error.kind(), "{}: {}", layer.place, error.what());
     }
-    if (std::ssize(x.graph->layers) > most_weighted_layers) {
-      fail(Failure::input, "{}: with its shortcuts, the network has more than {} conv and linear layers",
-           layer.place, most_weighted_layers);
-    }
+    if (layer.kind != Kind::branch) x = results.back();
   }
-  return x;
+  return results;
 }
 
 }  // namespace
 
 Tensor apply_network(const std::vector<LayerSpec>& layers, Tensor x, int classes) {
-  const Tensor logits = apply_layers(layers, x, classes);
+  const Tensor logits = apply_layers(layers, x, classes).back();
+  if (logits.type().shape.size() == 3) {
+    fail(Failure::input,
+         "{}: the last layer would score every token. Put a class_token or global_average_pool before it.",
+         layers.back().place);
+  }
   if (logits.channels() != classes) {
     fail(Failure::input,
          "{}: the last layer has {} outputs, but the data has {} classes. Remove 'out', and it follows the "

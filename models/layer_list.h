@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,39 +11,26 @@
 // A network as data: what a network file says, once its repeats are written out and its layers named.
 namespace dpdemo {
 
-inline constexpr int most_weighted_layers = 1000;  // convolutions and linear layers
+inline constexpr int most_weighted_layers = 1000;  // convolutions, linear layers and layer norms
+inline constexpr int widest_layer = 1 << 18;
+inline constexpr int longest_side = 1 << 16;
 
 struct LayerSpec {
-  enum class Kind {
-    conv,
-    linear,
-    batch_norm,
-    relu,
-    dropout,
-    max_pool,
-    average_pool,
-    global_max_pool,
-    global_average_pool,
-    residual,
-  };
+  enum class Kind { conv, linear, other, residual, concat, branch };
 
-  Kind kind = Kind::relu;
+  Kind kind = Kind::other;
   std::string place;  // "net.toml:12", for errors that show only once the input's shape is known
   Scope scope;
 
-  std::optional<int> out;  // only the last layer may lack it, and then has one output per class
-  bool bias = false;
-  Init init = Init::standard;
+  // Of a conv or linear layer. Only the last layer may lack it, and then has one output per class.
+  std::optional<int> out;
+  // Adds the layer to a graph. Those with a body have none.
+  std::function<Tensor(const Scope& net, Tensor x, int out)> apply;
+  // By what factor it shrinks the height and the width, which a shortcut around it must match.
+  std::array<double, 2> shrink{1, 1};
 
-  int size = 1;
-  int stride = 1;
-  int padding = 0;
-  std::optional<int> to;  // average pooling to this height and width, whatever the window
-
-  float probability = 0;
-
-  std::vector<LayerSpec> body;  // of a residual block
-  bool relu = true;             // after its sum
+  std::vector<LayerSpec> body;  // the layers of a residual block or a branch, or the branches of a concat
+  bool relu = true;             // after a residual block's sum
 };
 
 // Maps images [N,H,W,C] to logits [N,classes]. The last layer must be a linear one.

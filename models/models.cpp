@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "models/network_file.h"
+#include "models/pt2/import.h"
 
 namespace dpdemo {
 namespace {
@@ -25,6 +26,8 @@ const std::vector<Model>& built_in_models() {
       {.name = "resnet50", .network = resnet50},
       // The paper's rate: with no batch norm, it needs a lower one than the others.
       {.name = "vgg16", .network = vgg16, .default_batch = 32, .default_sgd_rate = 0.01},
+      {.name = "mobilenet-v2", .network = mobilenet_v2},
+      {.name = "vit-tiny", .network = vit_tiny, .default_sgd_rate = 0.01},
       {.name = "dcgan",
        .resolution = 64,
        .default_batch = 128,
@@ -36,7 +39,10 @@ const std::vector<Model>& built_in_models() {
   return models;
 }
 
+bool is_model_file(const std::string& name) { return is_network_file(name) || is_exported_network(name); }
+
 Model find_model(const std::string& name) {
+  if (is_exported_network(name)) return import_network(pt2::parse_archive(name, pt2::open_archive(name)));
   if (is_network_file(name)) return load_network_file(name);
   std::string names;
   for (const Model& model : built_in_models()) {
@@ -44,7 +50,8 @@ Model find_model(const std::string& name) {
     names += (names.empty() ? "" : ", ") + model.name;
   }
   fail(Failure::input,
-       "--model: there is no model '{}'. Choose one of {}, or a network file that ends in .toml.", name,
+       "--model: there is no model '{}'. Choose one of {}, a network file that ends in .toml, or a "
+       "network from torch.export.save that ends in .pt2.", name,
        names);
 }
 

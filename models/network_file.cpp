@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "core/toml_reader.h"
-#include "models/layer_list.h"
+#include "models/layer_types.h"
 
 namespace dpdemo {
 namespace {
@@ -17,7 +17,6 @@ using Kind = LayerSpec::Kind;
 constexpr int newest_format = 1;
 constexpr int most_layers = 5000;
 constexpr int deepest_nesting = 8;
-constexpr int widest_layer = 1 << 18;
 constexpr int largest_resolution = 8192;
 constexpr size_t longest_name = 64;
 
@@ -26,30 +25,10 @@ std::string lower_case(std::string text) {
   return text;
 }
 
-struct LayerType {
-  std::string name;
-  std::optional<Kind> kind;  // none for a repeat, which leaves only its layers behind
-  std::string stem;          // of its automatic names: "bn" gives bn1, bn2, ...
-  std::vector<std::string> keys;
-};
-
 const LayerType& read_type(const TomlReader& table) {
-  static const std::vector<LayerType> types{
-      {"conv", Kind::conv, "conv", {"type", "name", "out", "size", "stride", "padding", "bias", "init"}},
-      {"linear", Kind::linear, "fc", {"type", "name", "out", "bias", "init"}},
-      {"batch_norm", Kind::batch_norm, "bn", {"type", "name"}},
-      {"relu", Kind::relu, "", {"type", "name"}},
-      {"dropout", Kind::dropout, "", {"type", "name", "probability"}},
-      {"max_pool", Kind::max_pool, "", {"type", "name", "size", "stride", "padding"}},
-      {"average_pool", Kind::average_pool, "", {"type", "name", "size", "to"}},
-      {"global_max_pool", Kind::global_max_pool, "", {"type", "name"}},
-      {"global_average_pool", Kind::global_average_pool, "", {"type", "name"}},
-      {"residual", Kind::residual, "block", {"type", "name", "layers", "relu"}},
-      {"repeat", std::nullopt, "", {"type", "name", "layers", "times"}},
-  };
   const std::optional<std::string> name = table.text("type");
   std::string names;
-  for (const LayerType& type : types) {
+  for (const LayerType& type : layer_types()) {
     if (name && type.name == lower_case(*name)) return type;  // PyTorch's users write "ReLU"
     names += (names.empty() ? "" : ", ") + type.name;
   }
@@ -72,43 +51,6 @@ std::optional<std::string> read_name(const TomlReader& table) {
                              longest_name));
   }
   return name;
-}
-
-Init read_init(const TomlReader& table) {
-  const std::string name = table.text("init").value_or("standard");
-  if (name == "standard") return Init::standard;
-  if (name == "he") return Init::he;
-  if (name == "small") return Init::small;
-  table.refuse("init", fmt::format(R"('init' must be "standard", "he" or "small", not "{}")", name));
-}
-
-// A layer's own settings. Keys that its type does not take have been refused already.
-LayerSpec read_settings(const TomlReader& table, Kind kind) {
-  LayerSpec layer{.kind = kind, .place = table.place()};
-  layer.out = table.integer("out", 1, widest_layer);
-  layer.bias = table.boolean("bias").value_or(kind == Kind::linear);
-  layer.init = read_init(table);
-  layer.relu = table.boolean("relu").value_or(true);
-  if (kind == Kind::conv) {
-    layer.size = table.integer("size", 1, 32).value_or(3);
-    layer.stride = table.integer("stride", 1, 32).value_or(1);
-    layer.padding = table.integer("padding", 0, layer.size - 1).value_or(layer.size / 2);
-  } else if (kind == Kind::max_pool) {
-    layer.size = table.integer("size", 1, 16).value_or(2);
-    layer.stride = table.integer("stride", 1, 16).value_or(layer.size);
-    layer.padding = table.integer("padding", 0, layer.size / 2).value_or(0);
-  } else if (kind == Kind::average_pool) {
-    layer.to = table.integer("to", 1, largest_resolution);
-    if (layer.to && table.has("size")) table.refuse("to", "give the window's 'size' or 'to', but not both");
-    if (!layer.to) layer.size = layer.stride = table.integer("size", 1, largest_resolution).value_or(2);
-  } else if (kind == Kind::dropout) {
-    const double probability = table.number("probability").value_or(0.5);
-    if (!(probability >= 0 && probability <= 0.999)) {
-      table.refuse("probability", fmt::format("'probability' must be from 0 to 0.999, not {}", probability));
-    }
-    layer.probability = static_cast<float>(probability);
-  }
-  return layer;
 }
 
 // The children of one PyTorch module. Their automatic names are counted by kind (conv1, bn1, conv2), or
@@ -151,27 +93,44 @@ class LayerReader {
     for (const TomlReader& table : tables) {
       if (depth == 0) outermost_place_ = table.place();
       const LayerType& type = read_type(table);
-      table.allow_only(type.keys, type.name);
+      std::vector<std::string> keys{"type", "name"};
+      keys.insert(keys.end(), type.keys.begin(), type.keys.end());
+      table.allow_only(keys, type.name);
       if (type.kind) {
-        layers.push_back(read_layer(table, *type.kind, type.stem, module, depth));
+        layers.push_back(read_layer(table, type, module, depth));
       } else {
         read_repeat(table, module, depth, layers);
       }
     }
   }
 
-  LayerSpec read_layer(const TomlReader& table, Kind kind, const std::string& stem, Module& module,
-                       int depth) {
-    count(kind);
-    LayerSpec layer = read_settings(table, kind);
-    const std::string name = read_name(table).value_or(module.next_name(stem));
+  LayerSpec read_layer(const TomlReader& table, const LayerType& type, Module& module, int depth) {
+    count(*type.kind);
+    LayerSpec layer{.kind = *type.kind, .place = table.place(), .out = table.integer("out", 1, widest_layer)};
+    if (type.read) type.read(table, layer);
+    const std::string name = read_name(table).value_or(module.next_name(type.stem));
     if (!name.empty()) layer.scope = claim(module.scope[name], table);
-    if (kind == Kind::residual) {
-      for (const int part : {0, 1}) claim(layer.scope["downsample"][part], table);
-      Module block{layer.scope};
-      read_list(table, block, depth + 1, layer.body);
-    }
+    for (const std::string& part : type.parts) claim(layer.scope[part], table);
+
+    Module inside{layer.scope};
+    if (layer.kind == Kind::residual || (layer.kind == Kind::branch && table.has("layers")))
+      read_list(table, inside, depth + 1, layer.body);
+    if (layer.kind == Kind::concat) read_branches(table, inside, depth, layer.body);
     return layer;
+  }
+
+  // A branch with no layers passes its input on.
+  void read_branches(const TomlReader& concat, Module& module, int depth, std::vector<LayerSpec>& branches) {
+    const LayerType branch{"a branch", Kind::branch, "branch", {"name", "layers"}};
+    const std::vector<TomlReader> tables = concat.tables("branches");
+    if (tables.size() < 2) {
+      concat.refuse("branches",
+                    "expected 'branches', a list of at least two, such as [{}, { layers = [...] }]");
+    }
+    for (const TomlReader& table : tables) {
+      table.allow_only(branch.keys, branch.name);
+      branches.push_back(read_layer(table, branch, module, depth));
+    }
   }
 
   // Without a name, a repeat is the same as writing its layers out. With one, it is an nn.Sequential.

@@ -105,6 +105,22 @@ std::optional<int> TomlReader::integer(const std::string& key, int least, int mo
   return static_cast<int>(*value);
 }
 
+std::optional<std::pair<int, int>> TomlReader::integer_pair(const std::string& key, int least,
+                                                            int most) const {
+  const toml::node* node = table_->values->get(key);
+  if (node == nullptr) return std::nullopt;
+  const std::string wanted = fmt::format("a whole number from {} to {}, or a list of two such", least, most);
+  const auto read = [&](const toml::node& item) {
+    const auto* whole = item.as_integer();
+    if (whole == nullptr || whole->get() < least || whole->get() > most) refuse_value(item, key, wanted);
+    return static_cast<int>(whole->get());
+  };
+  const toml::array* list = node->as_array();
+  if (list == nullptr) return std::pair{read(*node), read(*node)};
+  if (list->size() != 2) refuse(key, fmt::format("'{}' must be {}, not of {}", key, wanted, list->size()));
+  return std::pair{read((*list)[0]), read((*list)[1])};
+}
+
 std::optional<double> TomlReader::number(const std::string& key) const {
   if (const auto* whole = table_->values->get_as<int64_t>(key)) return static_cast<double>(whole->get());
   return exactly<double>(*table_->values, key, "a number");

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace dpdemo {
@@ -20,6 +21,8 @@ class TomlReader {
   std::vector<std::string> keys() const;
   bool has(const std::string& key) const;
   std::optional<int> integer(const std::string& key, int least, int most) const;
+  // A list of two whole numbers, or one number that stands for both.
+  std::optional<std::pair<int, int>> integer_pair(const std::string& key, int least, int most) const;
   std::optional<double> number(const std::string& key) const;
   std::optional<bool> boolean(const std::string& key) const;
   std::optional<std::string> text(const std::string& key) const;
