@@ -1,5 +1,6 @@
 #include "models/network_file.h"
 
+#include "check/table.h"
 #include "tests/data/helpers.h"
 
 namespace dpdemo {
@@ -36,9 +37,9 @@ std::string describe(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     text += name_of(node.op);
     if (const auto* conv = std::get_if<op::Conv>(&node.op)) {
-      text += fmt::format(" stride {} padding {}", conv->stride, conv->padding);
+      text += " " + check::to_string(*conv);
     } else if (const auto* pool = std::get_if<op::MaxPool>(&node.op)) {
-      text += fmt::format(" size {} stride {} padding {}", pool->size, pool->stride, pool->padding);
+      text += fmt::format(" size {}, {}", check::to_string(pool->size), check::to_string(*pool));
     } else if (const auto* drop = std::get_if<op::Dropout>(&node.op)) {
       text += fmt::format(" {}", drop->probability);
     } else if (const auto* act = std::get_if<op::BiasAct>(&node.op); act != nullptr && act->relu) {
@@ -109,7 +110,7 @@ TEST_F(NetworkFile, Format1KeepsItsMeaning) {
                    "trunk.2 f32[6]", "conv2.weight f32[5,6,1,1]", "fc1.weight f32[7,45]"}));
   const std::string text = describe(graph);
   for (const char* step :
-       {"conv stride 2 padding 1 f32[2,15,15,4]", "size 3 stride 1 padding 1 f32[2,15,15,4]",
+       {"conv stride 2, padding 1 f32[2,15,15,4]", "size 3, stride 1, padding 1 f32[2,15,15,4]",
         "average_pool f32[2,4,4,5]", "dropout 0.25 f32[2,3,3,5]"}) {
     EXPECT_THAT(text, HasSubstr(step));
   }
@@ -118,8 +119,44 @@ TEST_F(NetworkFile, Format1KeepsItsMeaning) {
 
 TEST_F(NetworkFile, ExamplesHaveTheirStatedSizes) {
   EXPECT_EQ(build(shipped("models/small-resnet.toml")).parameter_count(), 82'426);
+  EXPECT_EQ(build(shipped("models/small-vit.toml")).parameter_count(), 139'018);
   EXPECT_EQ(build(shipped("models/wide-mlp.toml")).parameter_count(), 25'602'010);
   EXPECT_EQ(build(shipped("models/big-vgg.toml")).parameter_count(), 2'415'080'232);
+}
+
+// The figures and names are those of torchvision's mobilenet_v2 and timm's vit_tiny_patch16_224.
+TEST_F(NetworkFile, MobilenetAndVitAreTheLibrariesOwn) {
+  const Graph mobilenet = build(find_model("mobilenet-v2"));
+  EXPECT_EQ(mobilenet.parameter_count(), 3'504'872);
+  EXPECT_THAT(variables(mobilenet),
+              testing::IsSupersetOf({"features.1.conv.0.0.weight f32[32,1,3,3]", "features.1.conv.2 f32[16]",
+                                     "features.17.conv.2.weight f32[320,960,1,1]",
+                                     "classifier.1.weight f32[1000,1280]"}));
+  const Graph vit = build(find_model("vit-tiny"));
+  EXPECT_EQ(vit.parameter_count(), 5'717'416);
+  EXPECT_THAT(variables(vit), testing::IsSupersetOf({"cls_token f32[1,1,192]", "pos_embed f32[1,197,192]",
+                                                     "blocks.11.attn.qkv.weight f32[576,192]"}));
+  EXPECT_THAT(variables(build(find_model("vit-tiny"), 28, 28, 10)),
+              testing::IsSupersetOf({"patch_embed.proj.weight f32[192,3,4,4]", "pos_embed f32[1,50,192]"}));
+}
+
+// The sides are PyTorch's, from images of 5x8.
+TEST_F(NetworkFile, WindowsGivePyTorchsSides) {
+  const std::vector<std::pair<std::string, Shape>> layers{
+      {"{ type = 'average_pool', size = 3 }", {1, 2}},
+      {"{ type = 'average_pool', size = 3, ceil_mode = true }", {2, 3}},
+      {"{ type = 'max_pool', size = 2, padding = 1, ceil_mode = true }",
+       {3, 5}},  // none starts in the padding
+      {"{ type = 'conv', out = 3, size = [1, 7], dilation = 2 }", {5, 8}},
+      {"{ type = 'conv_transpose', out = 3 }", {10, 16}},
+      {"{ type = 'residual', layers = [{ type = 'conv', out = 3, stride = [1, 2] }] }", {5, 4}},
+      {"{ type = 'residual', layers = [{ type = 'upsample' }, { type = 'max_pool' }] }", {5, 8}},
+  };
+  for (const auto& [layer, sides] : layers) {
+    const Graph graph = build(load(with_head(layer)), 5, 8, 2);
+    const Variable& head = graph.variables.end()[-2];
+    EXPECT_EQ(graph.tensors[head.value].shape, (Shape{2, sides[0], sides[1], 3})) << layer;
+  }
 }
 
 TEST_F(NetworkFile, AShortcutToFeaturesIsLinear) {
@@ -160,7 +197,22 @@ TEST_F(NetworkFile, MistakesInALayerNameTheirLine) {
       {"{ type = 'conv', out = 2.5 }", "not 2.5"},
       {"{ type = 'conv', out = 4294967297 }", "not 4294967297"},
       {"{ type = 'conv', out = 3, stride = 0 }", "'stride' must be"},
-      {"{ type = 'conv', out = 3, size = [3, 3] }", "not a list"},
+      {"{ type = 'conv', out = 3, size = [3, 3, 3] }", "a list of two such, not of 3"},
+      {"{ type = 'conv', out = 3, size = [3, 0] }", "from 1 to 32, or a list of two such, not 0"},
+      {"{ type = 'conv', out = 3, size = '3' }", "not \"3\""},
+      {"{ type = 'conv', out = 3, size = [1, 7], padding = 3 }", "'padding' must be at most [0, 6]"},
+      {"{ type = 'conv', out = 3, groups = 0 }", "'groups' must be"},
+      {"{ type = 'conv_transpose' }", "deconv1 needs 'out'"},
+      {"{ type = 'conv_transpose', out = 3, output_padding = 2 }", "from 0 to 1"},
+      {"{ type = 'group_norm' }", "needs 'groups'"},
+      {"{ type = 'layer_norm', epsilon = 0 }", "'epsilon' must be"},
+      {"{ type = 'stochastic_depth', probability = -0.1 }", "'probability' must be"},
+      {"{ type = 'squeeze_excite', hidden = 2, gate = 'tanh' }", R"(one of "relu", "relu6")"},
+      {"{ type = 'upsample', mode = 'cubic' }", "not \"cubic\""},
+      {"{ type = 'max_pool', size = 3, padding = 2 }", "from 0 to 1"},
+      {"{ type = 'concat', branches = [{}] }", "at least two"},
+      {"{ type = 'concat', branches = [{}, { type = 'relu' }] }", "The keys of a branch are name, layers"},
+      {"{ type = 'attention', heads = 1 }, { type = 'linear', out = 2, name = 'attn1.qkv' }", "is taken"},
       {"{ type = 'conv', out = 3, padding = 3 }", "from 0 to 2"},
       {"{ type = 'conv', out = 3, bias = 1 }", "true or false"},
       {"{ type = 'conv', out = 3, init = 'xavier' }", "xavier"},
@@ -200,7 +252,27 @@ TEST_F(NetworkFile, ShapeErrorsNameTheirLine) {
   const std::string flat = "{ type = 'linear', out = 4 },\n";
   expect_mistake(with_head(flat + "{ type = 'conv', out = 4 }"), 3, "cannot follow a linear layer");
   expect_mistake(with_head(flat + "{ type = 'global_max_pool' }"), 3, "cannot follow a linear layer");
-  expect_mistake(with_head("{ type = 'average_pool', size = 3 }"), 2, "do not tile images of 224x224");
+  const std::string tokens = "{ type = 'tokens' },\n";
+  const std::vector<std::pair<std::string, std::string>> mistakes{
+      {"{ type = 'average_pool', size = [2, 225] }", "a 2x225 window"},
+      {"{ type = 'conv', out = 4, size = 9, dilation = 28, padding = 0 }", "a 225x225 window"},
+      {"{ type = 'conv', out = 4, groups = 2 }", "conv1 cannot divide 3 channels into 2"},
+      {"{ type = 'conv_transpose', out = 4, groups = 3 }", "deconv1 cannot divide 4 channels into 3"},
+      {"{ type = 'conv_transpose', out = 4, size = 9, stride = 1, dilation = 30, padding = 240 }",
+       "leaves nothing"},
+      {"{ type = 'group_norm', groups = 2 }", "gn1 cannot divide 3 channels"},
+      {"{ type = 'slice', first = 1, count = 3 }", "there are only 3"},
+      {"{ type = 'pad', after = 65536 }", "past the limits"},
+      {"{ type = 'attention', heads = 1 }", "attn1 needs tokens"},
+      {"{ type = 'concat', branches = [{}, { layers = [{ type = 'max_pool' }] }] }", "and 112x112 with 3"},
+      {"{ type = 'residual', layers = [{ type = 'upsample' }] }", "into 448x448"},
+      {"{ type = 'repeat', times = 17, layers = [{ type = 'concat', branches = [{}, {}] }] }",
+       "past the limits"},
+  };
+  for (const auto& mistake : mistakes) expect_mistake(with_head(mistake.first), 2, mistake.second);
+  expect_mistake(with_head(tokens + "{ type = 'attention', heads = 2 }"), 3, "3 channels among 2 heads");
+  expect_mistake(with_head(tokens + "{ type = 'max_pool' }"), 3, "have become tokens");
+  expect_mistake(with_head("{ type = 'tokens' }"), 3, "Put a class_token");
   expect_mistake(with_head("{ type = 'repeat', times = 8, layers = [\n{ type = 'max_pool' }] }"), 3, "1x1");
   expect_mistake(with_head("{ type = 'residual', layers = [\n{ type = 'conv', out = 4, padding = 0 }] }"), 2,
                  "into 222x222 with 4 channels");
