@@ -102,7 +102,17 @@ TEST(KernelCode, StreamsWithSixteenByteLoadsAndStores) {
                                          {"move_average", 3, 2},
                                          {"multiply_add", 6, 4},
                                          {"sum_products", 8, 4},
-                                         {"resample", 4, 1}};
+                                         {"resample", 4, 1},
+                                         {"map", 1, 1},
+                                         {"map_grad", 2, 1},
+                                         {"blend", 2, 1},
+                                         {"gather", 1, 1},
+                                         {"scatter", 2, 1},
+                                         {"layer_norm", 7, 1},
+                                         {"layer_norm_sums", 8, 0},
+                                         {"layer_norm_grad", 8, 1},
+                                         {"softmax", 3, 1},
+                                         {"softmax_grad", 4, 1}};
   std::set<std::string> seen;
   for (const PtxFile& file : ptx_files()) {
     for (const Kernel& kernel : kernels_in(file)) {

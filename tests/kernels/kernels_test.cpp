@@ -69,8 +69,8 @@ TEST_F(Kernels, AChoiceOutsideTheWindowSendsTheGradientNowhere) {
   const Buffer<float> dy(std::vector(8, 1.0F));
   const Buffer<uint8_t> choice(std::vector<uint8_t>{4, 5, 16, 100, 127, 128, 254, 255});
   const Buffer<float> dx(std::vector(32, 7.0F));
-  launched(max_pool_grad(no_workspace, {DType::f32, 1, 8, 2, 2, 1, 1}, {2, 2, 0}, dy.data(), choice.get(),
-                         dx.data()));
+  launched(max_pool_grad(no_workspace, {DType::f32, 1, 8, 2, 2, 1, 1}, {{2, 2, 0}, {2, 2, 0}}, dy.data(),
+                         choice.get(), dx.data()));
   EXPECT_THAT(dx.read(), Each(0.0F));
 }
 
@@ -125,7 +125,7 @@ TEST_F(Kernels, SumsGiveTheSameBitsInAnyOrderOfThreadsAndBlocks) {
 }
 
 // ---- Past 2^31 elements ----
-// The kernels find their elements in five ways, and there is a test for each. One tensor takes 4 GiB.
+// The kernels find their elements in seven ways, and there is a test for each. One tensor takes 4 GiB.
 
 class SlowKernels : public Kernels {
  protected:
@@ -156,7 +156,7 @@ TEST_F(SlowKernels, ColumnsGoPastTwoToThe31) {
 
 TEST_F(SlowKernels, ImagesGoPastTwoToThe31) {
   const Pooling pooling{DType::bf16, count / (16 * 16 * 8), 8, 16, 16, 1, 1};
-  const Window window{16, 16, 0};
+  const Window window{{16, 16, 0}, {16, 16, 0}};
   const int64_t pooled = pooling.images * 8;
   Buffer<uint16_t> x(count);
   Buffer<uint16_t> y(pooled);
@@ -177,6 +177,28 @@ TEST_F(SlowKernels, BroadcastsGoPastTwoToThe31) {
   launched(multiply_add(no_workspace, all, {factors.data(), DType::f32, {2, 1, 1}}, {}, all, 1, 0));
   launched(sum_products(no_workspace, all, {}, {sums.data(), DType::f32, {2, 1, 1}}, 1));
   EXPECT_THAT(sums.read(), ElementsAre(0, 48));
+}
+
+// Single elements, backwards, from both sides of 2^31.
+TEST_F(SlowKernels, SelectionsGoPastTwoToThe31) {
+  Buffer<uint16_t> x(count);
+  const Buffer<uint16_t> y(16);
+  const op::Selection ends{count - 1, {{2, 8 - count}, {8, -1}}};
+  x.write(count - 8, eight(3));
+  x.write(0, eight(5));
+  launched(gather(no_workspace, DType::bf16, ends, x.data(), y.data()));
+  EXPECT_EQ(y.read(0, 8), eight(3));
+  EXPECT_EQ(y.read(8, 8), eight(5));
+  launched(scatter(no_workspace, DType::bf16, ends, y.data(), x.data(), /*adds=*/true));
+  EXPECT_EQ(x.read(count - 8, 8), eight(6));
+}
+
+TEST_F(SlowKernels, RowsGoPastTwoToThe31) {
+  constexpr int channels = 1 << 16;
+  Buffer<uint16_t> x(count);
+  x.write(count - 8, eight(200));
+  launched(softmax(no_workspace, {DType::bf16, count / channels, channels}, x.data(), x.data()));
+  EXPECT_EQ(x.read(count - 8, 8), eight(0.125F));
 }
 
 TEST_F(SlowKernels, LogitsGoPastTwoToThe31) {

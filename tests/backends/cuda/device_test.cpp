@@ -2,6 +2,8 @@
 // nothing orders gives wrong values for one seed or another.
 #include <cuda_runtime_api.h>
 
+#include <cmath>
+#include <numeric>
 #include <thread>
 
 #include "core/step_state.h"
@@ -208,6 +210,22 @@ TEST_F(CudaDevice, TasksAndEventsMayBeDestroyedAfterIt) {
   graph = device->capture(conv);
   event = device->make_event(EventUse::timing);
   graph();
+}
+
+// As a transformer's heads are at a large batch. Each matrix here is a single number.
+TEST_F(CudaDevice, MultipliesMoreMatricesThanAGridHasRoomFor) {
+  constexpr int64_t count = 70'001;
+  std::vector<float> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0.0F);
+  const auto device = open_device({});
+  const auto matrices = [&](const std::vector<float>& values) {
+    return floats_on(*device, values, {count, 1, 1});
+  };
+  const Operands operands{{matrices(numbers), matrices(std::vector(count, 4.0F))},
+                          {matrices(std::vector(count, NAN))},
+                          {device->allocate(MiB), MiB}};
+  device->prepare(op::BatchedMatMul{.scale = 0.25F}, operands)();
+  EXPECT_TRUE(read_floats(*device, operands.out[0]) == numbers);
 }
 
 TEST_F(CudaDevice, UsageIsTheProcessesOwnAndRemembersThrottling) {

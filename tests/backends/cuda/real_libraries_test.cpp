@@ -6,6 +6,7 @@
 #include <set>
 
 #include "backends/cuda/conv_plan.h"
+#include "backends/cuda/needs.h"
 #include "core/error.h"
 #include "core/units.h"
 #include "models/gans.h"
@@ -83,7 +84,7 @@ void expect_plans(const Descriptor& card, const ConvProblem& problem, Precision 
   }
   // With few channels, other engines may be better. So they may with TF32, which is slow on a GeForce.
   if (precision == Precision::fp32 ||
-      (precision != Precision::tf32 && std::min(problem.x[3], problem.y[3]) >= 8)) {
+      (precision != Precision::tf32 && std::min(problem.w[3], problem.y[3]) >= 8)) {
     EXPECT_EQ(tensor_cores, precision != Precision::fp32);
   }
   const ConvPlan repeatable = plan_convolution(card, problem, {workspace, rules.allow_tf32, true}, 1).at(0);
@@ -109,6 +110,103 @@ TEST(RealCudnn, PlansEveryModelForSm75) {
 }
 TEST(RealCudnn, PlansEveryModelForSm86) { expect_every_model_plans("rtx3090", all_precisions); }
 TEST(RealCudnn, PlansEveryModelForSm90) { expect_every_model_plans("h100", all_precisions); }
+
+// A convolution of a network that is not built in. A transposed one is the same with the passes swapped.
+struct Layer {
+  Shape x;
+  int64_t filters;
+  int64_t groups = 1;
+  op::Pair size = 3;
+  op::Slide slide{.padding = 1};
+
+  ConvProblem problem(ConvPass pass, Precision precision) const {
+    const TensorType y = slide.over({activation_type(precision), x}, size, filters);
+    return {pass, y.dtype, x, {filters, size.h, size.w, x[3] / groups}, y.shape, slide};
+  }
+};
+
+void expect_imported_layers_plan(const std::string& card_name) {
+  const std::vector<Layer> layers{
+      // Depthwise: EfficientNet, ConvNeXt, ShuffleNet, a dilated MobileNet, and two filters to a channel.
+      {{32, 56, 56, 144}, 144, 144, 5, {.stride = 2, .padding = 2}},
+      {{32, 56, 56, 96}, 96, 96, 7, {.padding = 3}},
+      {{32, 7, 7, 768}, 768, 768, 7, {.padding = 3}},
+      {{32, 56, 56, 58}, 58, 58, 3, {.stride = 2, .padding = 1}},
+      {{32, 14, 14, 672}, 672, 672, 5, {.padding = 4, .dilation = 2}},
+      {{32, 28, 28, 32}, 64, 32},
+      // Grouped: ResNeXt, RegNet and the first ShuffleNet.
+      {{32, 56, 56, 128}, 128, 32},
+      {{32, 14, 14, 1024}, 1024, 32, 3, {.stride = 2, .padding = 1}},
+      {{32, 28, 28, 120}, 120, 5},
+      {{32, 28, 28, 240}, 60, 3, 1, {}},
+      // ShuffleNet's odd channel counts, and squeeze-and-excitation.
+      {{32, 56, 56, 24}, 58, 1, 1, {}},
+      {{32, 14, 14, 116}, 116, 1, 1, {}},
+      {{32, 1, 1, 144}, 6, 1, 1, {}},
+      // Inception, DeepLab, and settings that all differ between the axes.
+      {{32, 17, 17, 128}, 192, 1, {1, 7}, {.padding = {0, 3}}},
+      {{32, 17, 17, 160}, 160, 1, {7, 1}, {.padding = {3, 0}}},
+      {{4, 65, 65, 2048}, 256, 1, 3, {.padding = 12, .dilation = 12}},
+      {{8, 40, 64, 32}, 48, 2, {2, 5}, {{1, 2}, {1, 0}, {3, 2}}},
+      // ConvNeXt's patches.
+      {{32, 224, 224, 3}, 96, 1, 4, {.stride = 4}},
+      // Transposed: a U-Net's, one with an output padding, and a depthwise one.
+      {{8, 128, 128, 64}, 128, 1, 2, {.stride = 2}},
+      {{8, 64, 64, 21}, 64, 1, 3, {.stride = 2, .padding = 1}},
+      {{8, 64, 64, 64}, 64, 64, 4, {.stride = 2, .padding = 1}},
+  };
+  const Descriptor card = describe_card(card_name);
+  for (const Layer& layer : layers) {
+    for (const Precision precision : all_precisions) {
+      for (const ConvPass pass : passes) expect_plans(card, layer.problem(pass, precision), precision);
+    }
+  }
+}
+
+TEST(RealCudnn, PlansImportedLayersForSm86) { expect_imported_layers_plan("rtx3090"); }
+TEST(RealCudnn, PlansImportedLayersForSm90) { expect_imported_layers_plan("h100"); }
+
+// Whether there is room for more than the slow reference engine, which alone is noted for its strict NaNs.
+bool has_a_good_engine(const Descriptor& card, const ConvProblem& problem, Precision precision,
+                       int64_t bytes) {
+  const EngineRules rules{bytes, precision == Precision::tf32};
+  return std::ranges::any_of(plan_convolution(card, problem, rules, 3), [](const ConvPlan& plan) {
+    return std::ranges::count(plan.notes, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) == 0;
+  });
+}
+
+int64_t loan_for(const ConvProblem& problem, Precision precision) {
+  const TensorType x{problem.type, problem.x}, w{problem.type, problem.w}, y{problem.type, problem.y};
+  const auto loan = cuda_needs(precision).loan;
+  if (problem.pass == ConvPass::forward) return loan(op::Conv{}, {{&x, &w}, {&y}});
+  if (problem.pass == ConvPass::input_grad) return loan(op::ConvInputGrad{}, {{&y, &w}, {&x}});
+  return loan(op::ConvWeightGrad{}, {{&x, &y}, {&w}});
+}
+
+TEST(RealCudnn, GroupsAndOddChannelCountsHaveGoodEnginesOnlyWithTheLentWorkspace) {
+  const Layer shufflenet{{1024, 56, 56, 58}, 58, 1, 1, {}};
+  const Layer regnet{{512, 56, 56, 120}, 120, 5};
+  const Layer resnext{{512, 56, 56, 128}, 128, 32};
+  const std::vector<std::tuple<Layer, ConvPass, Precision>> need_a_loan{
+      {shufflenet, ConvPass::input_grad, Precision::fp16}, {regnet, ConvPass::input_grad, Precision::bf16},
+      {regnet, ConvPass::weight_grad, Precision::bf16},    {regnet, ConvPass::input_grad, Precision::tf32},
+      {regnet, ConvPass::weight_grad, Precision::fp32},    {resnext, ConvPass::weight_grad, Precision::fp32}};
+  for (const char* name : {"rtx3090", "h100"}) {
+    SCOPED_TRACE(name);
+    const Descriptor card = describe_card(name);
+    for (const auto& [layer, pass, precision] : need_a_loan) {
+      const ConvProblem problem = layer.problem(pass, precision);
+      EXPECT_TRUE(has_a_good_engine(card, problem, precision, loan_for(problem, precision)))
+          << to_string(problem);
+      EXPECT_FALSE(has_a_good_engine(card, problem, precision, workspace)) << to_string(problem);
+    }
+    for (const ConvPass pass : passes) {
+      const ConvProblem needs_none = resnext.problem(pass, Precision::bf16);
+      EXPECT_EQ(loan_for(needs_none, Precision::bf16), 0);
+      EXPECT_TRUE(has_a_good_engine(card, needs_none, Precision::bf16, workspace));
+    }
+  }
+}
 
 ConvProblem small(DType type) {
   return {ConvPass::forward, type, {8, 14, 14, 64}, {64, 3, 3, 64}, {8, 14, 14, 64}, {1, 1}};
@@ -180,7 +278,7 @@ TEST(RealCudnn, Bf16OnAnOlderCardSuggestsFp16) {
 
 TEST(RealCudnn, ShapesThatDoNotGoTogetherAreRefused) {
   ConvProblem grouped = small(DType::f32);
-  grouped.w[3] = 32;
+  grouped.w[3] = 48;
   EXPECT_THAT([&] { plan_convolution(describe_card("h100"), grouped, {workspace}, 1); },
               fails_with(Failure::internal, "channels"));
   ConvProblem wrong_output = small(DType::f32);

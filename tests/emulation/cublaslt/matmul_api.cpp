@@ -75,6 +75,8 @@ void Product::check_shapes() const {
           c.sizes[column_axis], d.sizes[row_axis], d.sizes[column_axis]);
   require(a.sizes[batch_axis] == d.sizes[batch_axis] && b.sizes[batch_axis] == d.sizes[batch_axis],
           CUBLAS_STATUS_INVALID_VALUE, "the batch counts differ");
+  // The manual does not say so, but TensorFlow had to split larger batches (its pull request 44175).
+  require(d.sizes[batch_axis] <= 65535, CUBLAS_STATUS_NOT_SUPPORTED, "a batch has at most 65535 matrices");
 }
 
 void Product::check_types(const CardModel& card) const {
@@ -103,6 +105,9 @@ void Product::check_types(const CardModel& card) const {
 void Product::check_memory(const Algorithm& algorithm, int device) const {
   const auto check = [&](const Strided& operand, size_t alignment, std::string_view what) {
     machine().memory.insist_on(operand.range(), device, std::max(alignment, operand.element_bytes()), what);
+    insist(operand.sizes[batch_axis] == 1 ||
+               operand.strides[batch_axis] * operand.element_bytes() % alignment == 0,
+           "the second {} of the batch is not aligned to {} bytes", what, alignment);
     insist(!operand.range().overlaps(workspace), "{} overlaps the workspace", what);
     const bool in_place = &operand == &d || (&operand == &c && c.data == d.data && c.strides == d.strides);
     insist(in_place || !operand.range().overlaps(d.range()), "{} overlaps matrix D", what);
@@ -111,6 +116,8 @@ void Product::check_memory(const Algorithm& algorithm, int device) const {
   check(b, algorithm.alignment[1], "matrix B");
   if (beta != 0) check(c, algorithm.alignment[2], "matrix C");
   check(d, algorithm.alignment[3], "matrix D");
+  insist(d.sizes[batch_axis] == 1 || d.strides[batch_axis] >= d.sizes[row_axis] * d.sizes[column_axis],
+         "the matrices of D overlap each other");
   if (has_bias()) check(bias(), algorithm.bias_alignment, "the bias");
   if (workspace.bytes > 0) machine().memory.insist_on(workspace, device, 256, "cuBLASLt's workspace");
 }

@@ -39,6 +39,12 @@ inline void add_scaled(float* to, float factor, const float* from, int64_t count
   for (int64_t i = 0; i < count; ++i) to[i] += factor * from[i];
 }
 
+// to += a * b
+inline void add_products(float* to, const float* a, const float* b, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) to[i] += a[i] * b[i];
+}
+
 inline float dot(const float* a, const float* b, int64_t count) {
   float sum = 0;
 #pragma omp simd reduction(+ : sum)

@@ -30,6 +30,10 @@ class EmulatedCublasLt : public Emulation {
     OK(cublasLtMatrixLayoutCreate(&a, input_type, 3, 2, w_leading));
     OK(cublasLtMatrixLayoutCreate(&b, input_type, 3, 2, 3));
     OK(cublasLtMatrixLayoutCreate(&d, CUDA_R_32F, 2, 2, 2));
+    for (const auto& [layout, stride] : {std::pair{a, int64_t{0}}, {b, x_stride}, {d, y_stride}}) {
+      OK(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, 4));
+      OK(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride, 8));
+    }
     cublasLtMatmulHeuristicResult_t choice;
     int count = 0;
     const auto status =
@@ -41,7 +45,7 @@ class EmulatedCublasLt : public Emulation {
 
   Floats product() {
     OK(multiply());
-    return download(y, 4);
+    return download(y, 4 * batch);
   }
 
   cublasLtHandle_t handle = nullptr;
@@ -49,6 +53,8 @@ class EmulatedCublasLt : public Emulation {
   cublasLtMatmulPreference_t preference = nullptr;
   cudaDataType input_type = CUDA_R_32F;
   int64_t w_leading = 3;
+  int32_t batch = 1;
+  int64_t x_stride = 6, y_stride = 4;
   float alpha = 1, beta = 0;
   void *w = nullptr, *x = nullptr;
   float* y = nullptr;
@@ -102,6 +108,22 @@ TEST_F(EmulatedCublasLt, HoldsTheCallerToThePreference) {
   const uint64_t bytes = 4096;
   OK(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &bytes, 8));
   EXPECT_EQ(multiply(), CUBLAS_STATUS_INVALID_VALUE);
+}
+
+TEST_F(EmulatedCublasLt, HoldsEveryMatrixOfABatchToThePreference) {
+  batch = 2;
+  x = upload<float>({1, 0, 0, 1, 1, 1, 0, 1, 0, 0, 0, 1});
+  y = allocate(8);
+  EXPECT_DEATH(multiply(), "second matrix B of the batch is not aligned to 256");
+  const uint32_t alignment = 8;
+  for (const auto name :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
+    OK(cublasLtMatmulPreferenceSetAttribute(preference, name, &alignment, 4));
+  EXPECT_EQ(product(), (Floats{1, 4, 6, 15, 2, 5, 3, 6}));
+  y_stride = 2;
+  EXPECT_DEATH(multiply(), "matrices of D overlap");
+  batch = 65536;
+  EXPECT_EQ(multiply(), CUBLAS_STATUS_NOT_SUPPORTED);
 }
 
 }  // namespace

@@ -55,9 +55,10 @@ Floats run(const CudnnProblem& problem, const Tensors& tensors) {
 
 TEST_F(EmulatedCudnn, ComputesEachPassWithScalesAndInferredGroups) {
   for (const Pass pass : {Pass::forward, Pass::input_gradient, Pass::filter_gradient}) {
-    for (const int64_t groups : {1, 2}) {
+    for (const int64_t groups : {1, 2, 8}) {
+      const int64_t filters = groups == 8 ? 8 : 16;  // depthwise has a loop of its own
       CudnnProblem problem{
-          .pass = pass, .w = {16, 8 / groups, 3, 2}, .alpha = 2, .beta = groups == 1 ? 0.0F : 3.0F};
+          .pass = pass, .w = {filters, 8 / groups, 3, 2}, .alpha = 2, .beta = groups == 1 ? 0.0F : 3.0F};
       ASSERT_TRUE(problem.plan());
       Tensors tensors = whole_numbers(problem);
       if (problem.beta == 0) tensors[output_of(pass)].assign(tensors[output_of(pass)].size(), NAN);
