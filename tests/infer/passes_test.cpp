@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "graph/arithmetic.h"
 #include "infer/fold.h"
 #include "infer/frechet.h"
 #include "infer/int8_weights.h"
@@ -73,7 +74,11 @@ class Passes : public WithProgram {
 
   // The small network, with running statistics, scales and biases that all matter.
   Network random_network(ImageShape shape = {8, 8, 1}) {
-    const Classifier recipe{find_model((scratch_.path() / "net.toml").string()), shape, 4};
+    return random_network(find_model((scratch_.path() / "net.toml").string()), shape);
+  }
+
+  static Network random_network(const Model& model, ImageShape shape = {8, 8, 3}) {
+    const Classifier recipe{model, shape, 4};
     Network network = fresh_network(graph_for(recipe, images, {.batch = 3}), 0);
     for (size_t index = 0; index < network.values.size(); ++index) {
       if (network.graph.variables[index].kind == Variable::Kind::filter) continue;
@@ -101,29 +106,20 @@ class Passes : public WithProgram {
     return std::ranges::count_if(network.graph.nodes,
                                  [](const Node& node) { return std::holds_alternative<Operator>(node.op); });
   }
-};
 
-TEST_F(Passes, FoldingKeepsTheLogits) {
-  Network network = random_network();
-  const std::vector<float> before = logits_of(network);
-  ASSERT_GT(std::abs(before[0] - before[4]), 1e-3);
-  EXPECT_EQ(count<op::BatchNorm>(network), 7);
-  fold_batch_norms(network);
-  EXPECT_EQ(count<op::BatchNorm>(network), 1);  // the one after the pooling
-  EXPECT_THAT(logits_of(network), testing::Pointwise(testing::FloatNear(1e-5F), before));
-}
-
-TEST_F(Passes, Int8StaysCloseToFp32) {
-  const auto check = [&](ImageShape shape, int64_t layers, int64_t conversions) {
-    Network network = random_network(shape);
+  static void expect_folded(Network& network, int64_t norms_before, int64_t norms_after) {
+    const std::vector<float> before = logits_of(network);
+    ASSERT_GT(std::abs(before[0] - before[4]), 1e-3);
+    EXPECT_EQ(count<op::BatchNorm>(network), norms_before);
     fold_batch_norms(network);
+    EXPECT_EQ(count<op::BatchNorm>(network), norms_after);
+    EXPECT_THAT(logits_of(network), testing::Pointwise(testing::FloatNear(1e-5F), before));
+  }
+
+  // Returns the error, set against how much the logits differ from one image to the next.
+  static double quantize_and_compare(Network& network) {
     const std::vector<float> exact = logits_of(network);
     quantize(network, measure_ranges(network, {}, images, fill));
-    EXPECT_EQ(count<op::QuantizedConv>(network), layers);
-    EXPECT_EQ(count<op::Quantize>(network), conversions);
-    EXPECT_EQ(count<op::Conv>(network), 0);
-
-    // Set against how much the logits differ from one image to the next.
     const std::vector<float> rounded = logits_of(network);
     double error = 0;
     double spread = 0;
@@ -131,7 +127,23 @@ TEST_F(Passes, Int8StaysCloseToFp32) {
       error += std::pow(rounded[i] - exact[i], 2);
       spread += std::pow(exact[(i + 4) % exact.size()] - exact[i], 2);
     }
-    EXPECT_LT(std::sqrt(error / spread), 0.15);
+    return std::sqrt(error / spread);
+  }
+};
+
+TEST_F(Passes, FoldingKeepsTheLogits) {
+  Network network = random_network();
+  expect_folded(network, 7, 1);  // the one after the pooling is left
+}
+
+TEST_F(Passes, Int8StaysCloseToFp32) {
+  const auto check = [&](ImageShape shape, int64_t layers, int64_t conversions) {
+    Network network = random_network(shape);
+    fold_batch_norms(network);
+    EXPECT_LT(quantize_and_compare(network), 0.15);
+    EXPECT_EQ(count<op::QuantizedConv>(network), layers);
+    EXPECT_EQ(count<op::Quantize>(network), conversions);
+    EXPECT_EQ(count<op::Conv>(network), 0);
   };
   check({8, 8, 1}, 6, 2);  // the batch norm that cannot fold needs fp32
 
@@ -145,6 +157,95 @@ layers = [
   { type = "linear", out = 40 }, { type = "relu" }, { type = "linear" },
 ])");
   check({13, 11, 3}, 5, 1);
+}
+
+// Two of its eight convolutions are plain.
+Tensor unusual_convolutions(const Scope& net, Tensor x, int classes) {
+  int index = 0;
+  const auto block = [&](Tensor in, const ConvOptions& options) {
+    const Scope own = net[index++];
+    return batch_norm(own["bn"], conv(own["conv"], in, options));
+  };
+  x = relu(block(x, {.out = 16}));
+  x = max_pool(x, {.size = {3, 2}, .stride = {2, 1}, .ceil_mode = true});
+  const Tensor wide = relu6(block(x, {.out = 24, .size = 1}));
+  x = concat({block(wide, {.out = 24, .groups = 24}), block(wide, {.out = 8, .groups = 4}),
+              block(wide, {.out = 8, .dilation = 2}), block(wide, {.out = 8, .size = {1, 3}})},
+             3);
+  x = silu(block(x, {.out = 8, .stride = {1, 2}}));
+  x = batch_norm(net["bn"], conv_transpose(net["up"], x, {.out = 8, .size = 2, .stride = 2, .padding = 0}));
+  return linear(net["head"], block(x, {.out = 8, .padding = op::Pair{0, 1}}), {.out = classes});
+}
+
+TEST_F(Passes, UnusualConvolutionsFoldAndStayInFp32) {
+  Network network = random_network({.network = unusual_convolutions});
+  expect_folded(network, 9, 1);  // the one after the transposed convolution is left
+  EXPECT_LT(quantize_and_compare(network), 0.15);
+  EXPECT_EQ(count<op::QuantizedConv>(network), 2);
+  EXPECT_EQ(count<op::Conv>(network), 6);
+}
+
+// Changing any of these filters or shifts for one batch norm would be wrong.
+Tensor shared_and_computed_weights(const Scope& net, Tensor x, int classes) {
+  Graph& graph = *x.graph;
+  const auto newest = [&](int back) { return Tensor{&graph, graph.variables.rbegin()[back].value}; };
+  x = conv(net["stem"], x, {.out = 8});
+  x = x + batch_norm(net["bn1"], x);  // the product has another reader
+
+  x = conv(net["twice"], x, {.out = 8});
+  const Tensor filter = newest(0);
+  x = batch_norm(net["bn2"], x);
+  x = batch_norm(net["bn3"], convolve(relu(x), filter, {.padding = 1}));
+
+  const Tensor computed = tanh(add_normal_filter(graph, net["raw"], filter.type(), 0.1F));
+  x = batch_norm(net["bn4"], convolve(x, computed, {.padding = 1}));
+
+  x = batch_norm(net["bn5"], conv(net["conv"], x, {.out = 8}));
+  const Tensor shift = newest(1);
+  x = add_bias(relu(x), shift);
+  x = add_bias(conv(net["last"], x, {.out = 8}), tanh(shift));
+
+  const Tensor logits = linear(net["head"], x, {.out = classes});
+  linear(net["unused"], logits, {.out = classes});
+  return logits;
+}
+
+TEST_F(Passes, SharedAndComputedWeightsAreLeftAlone) {
+  Network network = random_network({.network = shared_and_computed_weights});
+  tap_features(network.graph);
+  EXPECT_EQ(network.graph.tensors[network.graph.taps.at(0)].shape, (Shape{3, 8, 8, 8}));
+  network.graph.taps.clear();
+  expect_folded(network, 5, 5);
+  EXPECT_LT(quantize_and_compare(network), 0.15);
+  EXPECT_EQ(count<op::QuantizedConv>(network), 3);
+  EXPECT_EQ(count<op::Conv>(network), 3);
+}
+
+Tensor small_transformer(const Scope& net, Tensor x, int classes) {
+  x = to_tokens(net, conv(net["patches"], x, {.out = 24, .size = 2, .stride = 2, .padding = 0}), true);
+  x = x + self_attention(net["attn"], layer_norm(net["norm"], x, 1e-6F), 3, Init::standard);
+  x = x + linear(net["fc2"], gelu(linear(net["fc1"], x, {.out = 40})), {.out = 24});
+  return linear(net["head"], class_token(x), {.out = classes});
+}
+
+TEST_F(Passes, Int8TakesATransformersLinearLayers) {
+  Network network = random_network({.network = small_transformer});
+  EXPECT_LT(quantize_and_compare(network), 0.15);
+  EXPECT_EQ(count<op::QuantizedConv>(network), 5);
+  EXPECT_EQ(count<op::BatchedMatMul>(network), 2);
+}
+
+TEST_F(Passes, ANetworkWithNoLayersHasNothingToRewrite) {
+  Network network = random_network(
+      {.network =
+           [](const Scope& net, Tensor x, int classes) {
+             open_layer(*x.graph, net["pool"]);
+             return reshape(average_pool(batch_norm(net["bn"], x), 2, 2), Shape{x.images(), classes});
+           }},
+      {8, 8, 1});
+  expect_folded(network, 1, 1);
+  EXPECT_EQ(quantize_and_compare(network), 0);
+  EXPECT_THAT([&] { tap_features(network.graph); }, ThrowsMessage<Error>(HasSubstr("no features")));
 }
 
 TEST_F(Passes, ANetworkThatGivesNaNsIsAnError) {
