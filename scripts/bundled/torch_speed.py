@@ -24,8 +24,9 @@ LATENT_SIZE = 100
 Step = Callable[[], torch.Tensor]  # trains on one batch, and returns a loss
 
 
-def conv_bn(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:
-    return [nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)]
+def conv_bn(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> list[nn.Module]:
+    conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+    return [conv, nn.BatchNorm2d(outputs)]
 
 
 def conv_bn_relu(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:
@@ -69,6 +70,64 @@ def resnet(depths: tuple[int, ...], bottleneck: bool) -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 1000))
 
 
+class Bottleneck(nn.Module):
+    def __init__(self, inputs: int, expansion: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        wide = expansion * inputs
+        layers = [] if expansion == 1 else [*conv_bn(inputs, wide, 1), nn.ReLU6(inplace=True)]
+        layers += [*conv_bn(wide, wide, 3, stride, groups=wide), nn.ReLU6(inplace=True)]
+        self.body = nn.Sequential(*layers, *conv_bn(wide, outputs, 1))
+        self.same_shape = stride == 1 and inputs == outputs
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.body(x).add_(x) if self.same_shape else self.body(x)
+
+
+def mobilenet_v2() -> nn.Module:
+    layers = [*conv_bn(3, 32, 3, 2), nn.ReLU6(inplace=True), Bottleneck(32, 1, 16, 1)]
+    inputs = 16
+    for outputs, blocks, stride in ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)):
+        for block in range(blocks):
+            layers.append(Bottleneck(inputs, 6, outputs, stride if block == 0 else 1))
+            inputs = outputs
+    layers += [*conv_bn(inputs, 1280, 1), nn.ReLU6(inplace=True), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Dropout(0.2), nn.Linear(1280, 1000))
+
+
+class TransformerBlock(nn.Module):
+    """As timm writes it, with PyTorch's fused attention."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.proj = nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        queries, keys, values = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(queries, keys, values)
+        x = x + self.proj(mixed.transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
+
+
+class VitTiny(nn.Module):
+    def __init__(self, width: int = 192) -> None:
+        super().__init__()
+        self.patches = nn.Conv2d(3, width, 16, 16)
+        self.class_token = nn.Parameter(torch.zeros(1, 1, width))
+        self.positions = nn.Parameter(0.02 * torch.randn(1, 1 + 14 * 14, width))
+        self.blocks = nn.Sequential(*(TransformerBlock(width, heads=3) for _ in range(12)))
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 1000))
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        x = self.patches(images).flatten(2).transpose(1, 2)
+        x = torch.cat([self.class_token.expand(len(x), -1, -1), x], 1) + self.positions
+        return self.head(self.blocks(x)[:, 0])
+
+
 def dcgan_generator() -> nn.Module:
     layers: list[nn.Module] = [nn.ConvTranspose2d(LATENT_SIZE, 512, 4, bias=False)]
     for inputs, outputs in ((512, 256), (256, 128), (128, 64), (64, 3)):
@@ -90,6 +149,8 @@ CLASSIFIERS = {
     "cnn": (cnn, (1, 28, 28), 10),
     "resnet18": (lambda: resnet((2, 2, 2, 2), bottleneck=False), (3, 224, 224), 1000),
     "resnet50": (lambda: resnet((3, 4, 6, 3), bottleneck=True), (3, 224, 224), 1000),
+    "mobilenet-v2": (mobilenet_v2, (3, 224, 224), 1000),
+    "vit-tiny": (VitTiny, (3, 224, 224), 1000),
 }
 
 
