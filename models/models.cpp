@@ -27,7 +27,7 @@ const std::vector<Model>& built_in_models() {
       // The paper's rate: with no batch norm, it needs a lower one than the others.
       {.name = "vgg16", .network = vgg16, .default_batch = 32, .default_sgd_rate = 0.01},
       {.name = "mobilenet-v2", .network = mobilenet_v2},
-      {.name = "vit-tiny", .network = vit_tiny, .default_sgd_rate = 0.01},
+      {.name = "vit-tiny", .network = vit_tiny, .default_sgd_rate = 0.002},
       {.name = "dcgan",
        .resolution = 64,
        .default_batch = 128,

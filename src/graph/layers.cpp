@@ -121,17 +121,17 @@ Tensor conv_transpose(const Scope& net, Tensor x, const ConvOptions& options, op
 }
 
 Tensor linear(const Scope& net, Tensor x, const LinearOptions& options) {
-  TensorType weights = x.type();  // one image's worth of weights for each output
-  if (const Shape& tokens = weights.shape; tokens.size() == 3) {
-    const Tensor rows = reshape(x, Shape{tokens[0] * tokens[1], tokens[2]});
-    return reshape(linear(net, rows, options), Shape{tokens[0], tokens[1], options.out});
-  }
-  const int64_t in = weights.elements() / x.images();
+  const Shape shape = x.type().shape;
+  const bool tokens = shape.size() == 3;
+  const Shape rows = tokens ? Shape{shape[0] * shape[1], shape[2]} : shape;
+  TensorType weights{x.dtype(), rows};  // one row's worth of weights for each output
+  const int64_t in = weights.elements() / rows[0];
   weights.shape[0] = options.out;
   const float spread = initial_spread(options.init, in, options.out);
   const Tensor filter = add_filter(*x.graph, net, weights, {options.out, in}, spread);
-  const Tensor y = matmul(x, filter, /*transpose_b=*/true);
-  return options.bias ? add_bias(net, y, options.init, spread) : y;
+  Tensor y = matmul(reshape(x, rows), filter, /*transpose_b=*/true);
+  if (options.bias) y = add_bias(net, y, options.init, spread);
+  return tokens ? reshape(y, Shape{shape[0], shape[1], options.out}) : y;
 }
 
 Tensor batch_norm(const Scope& net, Tensor x) {

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "core/random.h"
 #include "graph/fuse.h"
@@ -83,6 +84,26 @@ TEST_P(LayerGradients, MatchFiniteDifferences) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Images, LayerGradients, testing::Values(1, 3));
+
+TEST(StochasticDepth, DropsWholeSamplesInTrainingAndKeepsTheMean) {
+  constexpr int64_t images = 2000;
+  Graph graph{.workload = {.images = images, .batch = images}};
+  const Tensor x{&graph, graph.add_tensor({DType::f32, {images, 2, 3}})};
+  graph.keys = graph.add_tensor({DType::u64, {images}});
+  const Tensor y = stochastic_depth(stochastic_depth(x, 0.5F), 0.75F);
+
+  HostTensors given(graph.tensors.size());
+  given[x.id] = noise(x.type(), 0, 1, 0);
+  given[graph.keys] = {graph.tensors[graph.keys], std::vector<double>(images)};
+  std::iota(given[graph.keys].values.begin(), given[graph.keys].values.end(), 0);
+  const HostTensor result = run_graph(graph, given, /*backward=*/false)[y.id];
+  for (int64_t i = 0; i < result.elements(); ++i) ASSERT_EQ(result[i], result[i / 6 * 6] == 0 ? 0 : 8) << i;
+  // If the two layers drew the same numbers, it would be 2.
+  EXPECT_NEAR(std::reduce(result.values.begin(), result.values.end()) / result.elements(), 1, 0.15);
+
+  graph.workload.training = false;
+  EXPECT_EQ(stochastic_depth(x, 0.5F).id, x.id);
+}
 
 }  // namespace
 }  // namespace dpdemo::check

@@ -125,6 +125,28 @@ TEST_P(Layouts, PipelinesCombineWithReplicas) {
                                    "--gpus 2 --micro-batch 4 --sync-bn"});
 }
 
+// Its dropout and stochastic depth must draw the same for a sample, wherever that is computed.
+TEST_P(Layouts, EveryTypeOfLayerAgreesInEveryMode) {
+  scratch_.write("net.toml", read_file(source_path("tests/models/every_layer.toml")));
+  expect_alike("--batch 9 --micro-batch 4 --steps 2",  // which leaves one image for the last micro-batch
+               {"--gpus 2 --shares 8,1 --recompute", "--gpus 3 --shares 4,4,1 --mode sharded",
+                "--gpus 4 --mode model --recompute --split block1.se1.fc2,block2.attn1.proj,block3.fc2"});
+  expect_alike("--batch 9 --steps 2 --sync-bn", {"--gpus 2"});
+}
+
+TEST_P(Layouts, EveryTypeOfLayerTrainsInSixteenBits) {
+  scratch_.write("net.toml", read_file(source_path("tests/models/every_layer.toml")));
+  const std::string common = "--batch 8 --micro-batch 4 --steps 1 --loss-scale 256 --precision ";
+  const Weights start = on_cpu("--steps 1 --precision fp16 --loss-scale 1e12").weights;
+  const Weights exact = on_cpu(common + "fp32").weights;
+  for (const char* precision : {"bf16", "fp16"}) {
+    const Weights rough = on_backend(common + precision + " --gpus 2 --mode model --recompute").weights;
+    EXPECT_LT(logged("scale", scale_error(rough, exact, start)), sixteen_bit_scale) << precision;
+    EXPECT_LT(logged("distance", relative_distance(rough, exact, start)), 0.12)  // 0.06 is seen
+        << precision;
+  }
+}
+
 TEST_P(Layouts, ALongPipelineDrainsAndGoesOn) {
   expect_alike("--batch 131 --micro-batch 1 --steps 1", {"--gpus 2 --mode model"});
 }
