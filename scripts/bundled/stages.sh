@@ -40,9 +40,9 @@ check_doctor() {
   [[ $status == 0 ]] || { [[ $status == 4 ]] && grep -q '^  FAILED' "$out"; } || record_problem "dpdemo doctor"
 }
 
-# ---- training and nccl ----
+# ---- training, networks and nccl ----
 
-# Trains cnn into a folder that is named after the flags, unless an earlier case has. Sets $folder.
+# Trains, cnn by default, into a folder that is named after the flags, unless an earlier case has. Sets $folder.
 train() {
   local size=(--data shapes --batch 64 --steps 6)
   [[ $small == no ]] || size=("${tiny[@]}" --steps 2 --deterministic --workspace 16MiB)
@@ -53,11 +53,16 @@ train() {
     --lr-schedule constant --loss-scale 256 --no-baseline --json "$@" --out "$folder" || { rm -rf "$folder" && return 1; }
 }
 
-# A run's weights, a number on each line. The file starts with the length of its header.
+# A run's weights, a number on each line: all of cnn's, and every 17th of a larger network's. The file starts
+# with the length of its header. od takes seconds to print a million floats, so awk makes them from their bits.
 weights() {
-  local file=$1/model.safetensors
+  local file=$1/model.safetensors every=1
+  [[ $stage != networks ]] || every=17
   [[ -f $1/weights.txt ]] ||
-    od -An -v -w4 -t f4 -j $((8 + $(od -An -N8 -t u8 "$file"))) "$file" >"$1/weights.txt"
+    od -An -v -w$((4 * every)) -t u4 -j $((8 + $(od -An -N8 -t u8 "$file"))) "$file" | awk '{
+      sign = $1 < 2 ^ 31 ? 1 : -1; exponent = int($1 / 2 ^ 23) % 256; fraction = 1 + $1 % 2 ^ 23 / 2 ^ 23
+      if (exponent == 255) print "nan"; else printf "%.9g\n", sign * fraction * 2 ^ (exponent - 127)
+    }' >"$1/weights.txt"
   cat "$1/weights.txt"
 }
 
@@ -75,12 +80,13 @@ within() {
 }
 
 # tolerance PRECISION RANKS prints two to four times the distance that an H200 gave: 0.001 in fp32, up to 0.008
-# with two ranks, 0.03 in tf32 and fp16, and 0.06 in bf16.
+# with two ranks, 0.03 in tf32 and fp16, and 0.06 in bf16. The limit for the deeper networks is an estimate.
 tolerance() {
-  case $1:$2 in
-    fp32:1) echo 0.004 ;;
-    fp32:*) echo 0.02 ;;
-    bf16:*) echo 0.12 ;;
+  case $stage:$1:$2 in
+    networks:*) echo 0.07 ;;
+    *:fp32:1) echo 0.004 ;;
+    *:fp32:*) echo 0.02 ;;
+    *:bf16:*) echo 0.12 ;;
     *) echo 0.07 ;;
   esac
 }
@@ -125,6 +131,18 @@ check_training() {
   [[ $one_card == yes ]] || against_cpu "host link" fp32 "--gpus 2 --mode data" --share-gpu
 }
 
+# These have the depthwise convolutions and the attention. So deep a network magnifies rounding too much to
+# compare more than one step, or to compare in 16 bits.
+check_networks() {
+  local model
+  local -A sizes=([vit-tiny]="--resolution 32 --batch 8" [mobilenet-v2]="--resolution 64 --batch 16")
+  [[ $small == no ]] || sizes=([vit-tiny]="--resolution 4 --batch 2" [mobilenet-v2]="--resolution 32 --batch 8")
+  for model in vit-tiny mobilenet-v2; do
+    against_cpu none fp32 "--model $model ${sizes[$model]} --steps 1" --deterministic
+  done
+  for model in vit-tiny mobilenet-v2; do time_dpdemo "$model"; done
+}
+
 # Between them the three modes use every call: all-reduce, send and receive, reduce-scatter and all-gather.
 check_nccl() {
   local mode
@@ -138,7 +156,7 @@ check_nccl() {
 sanitizer_summary() { sed -n 's/^========= //p' "$out" | tail -n 1; }
 
 check_sanitizer() {
-  local sanitizer tool path
+  local sanitizer pair tool model path
   if ! sanitizer=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v compute-sanitizer); then
     record skipped compute-sanitizer "it is not installed, or not on the PATH"
     return
@@ -149,14 +167,16 @@ check_sanitizer() {
   # The sanitizer would follow every process that the launcher starts, so it gets the program itself.
   path=$("$dpdemo" --library-path)
   # Only our own kernels are watched. Libraries make calls that are meant to fail, so those are not errors.
-  for tool in memcheck racecheck synccheck; do
+  for pair in memcheck:cnn racecheck:cnn synccheck:cnn memcheck:vit-tiny; do
+    tool=${pair%:*} model=${pair#*:}
     if LD_LIBRARY_PATH=$path run "$sanitizer" --tool "$tool" --target-processes all --kernel-name kns=dpdemo \
       --report-api-errors no --error-exitcode 99 "$top/libexec/dpdemo" train "${on_gpu[@]}" "${tiny[@]}" \
-      --steps 2 --deterministic --no-cuda-graph --no-baseline --out "$scratch/$tool"; then
-      record passed "$tool" "$(sanitizer_summary)"
+      --model "$model" --resolution 16 --steps 2 --deterministic --no-cuda-graph --no-baseline \
+      --out "$scratch/$tool-$model"; then
+      record passed "$tool of $model" "$(sanitizer_summary)"
     else
       problem+=" $(sanitizer_summary)"
-      record_problem "$tool"
+      record_problem "$tool of $model"
     fi
   done
 }
@@ -187,7 +207,8 @@ check_memory() {
 
 # ---- speed ----
 
-declare -A our_speed parameters batch=([cnn]=128 [resnet50]=64) steps=([cnn]=2000 [resnet50]=40)
+declare -A our_speed parameters batch=([cnn]=128 [resnet50]=64 [vit-tiny]=32 [mobilenet-v2]=32)
+declare -A steps=([cnn]=2000 [resnet50]=40 [vit-tiny]=40 [mobilenet-v2]=40)
 
 time_dpdemo() {
   local size=(--data synthetic --batch "${batch[$1]}" --steps "${steps[$1]}")
