@@ -67,6 +67,26 @@ void add_channel_products(std::array<Floats, N>& sums, const A* a, int64_t a_ste
   }
 }
 
+// The loops hop between rows, which the processor's own prefetching follows too slowly. So while they work on
+// one line, they ask for a later line's share of an array, a little at each of their `steps`.
+class Lookahead {
+ public:
+  Lookahead(const Array& array, int64_t line, int64_t lines, int64_t steps)
+      : data_(array.data),
+        next_(std::min(line, lines) * (array.bytes() / lines)),
+        end_(std::min(line + 1, lines) * (array.bytes() / lines)),
+        each_(divide_up(end_ - next_, steps)) {}
+
+  void step() {
+    for (const int64_t end = std::min(next_ + each_, end_); next_ < end; next_ += 64)
+      __builtin_prefetch(data_ + next_, /*write*/ 0, /*locality*/ 2);
+  }
+
+ private:
+  const std::byte* data_;
+  int64_t next_, end_, each_;  // in bytes
+};
+
 // The forward pass or the input gradient.
 template <class T>
 void filter_channels(const Convolution& conv, Scratch& scratch) {
@@ -103,13 +123,20 @@ void filter_channels(const Convolution& conv, Scratch& scratch) {
   const int64_t height = out.shape[1];
   const int64_t width = out.shape[2];
   const int64_t image_size = in.elements() / conv.images();
-  parallel_for(conv.images() * height, width * channels, [=, &in, &out](int64_t line) {
+  const int64_t lines = conv.images() * height;
+  const int64_t lead = conv.w.shape[1] / 2 + 1;
+  const int64_t steps = width * divide_up(channels, 4 * lanes);
+  parallel_for(lines, width * channels, [=, &in, &out](int64_t line) {
     const Terms rows = down.terms[line % height];
     const T* image = in.as<T>() + line / height * image_size;
     T* to = out.as<T>() + line * width * channels;
+    Lookahead inputs(in, line + lead, lines, steps);
+    Lookahead outputs(out, line + 1, lines, steps);
     for (int64_t column = 0; column < width; ++column, to += channels) {
       const Terms columns = across.terms[column];
       for_each_channel_block(channels, [&](auto sums, int64_t c, int n) {
+        inputs.step();
+        outputs.step();
         const float* weights = filter + rows.first + columns.first + c;
         const T* from = image + rows.other + columns.other + c;
         for (int64_t r = 0; r < rows.count; ++r, weights += down.tap_step, from += down.input_step)
@@ -145,6 +172,8 @@ void correlate_channels(const Convolution& conv, Scratch& scratch) {
     std::memset(all_totals + part * size, 0, size * sizeof(Doubles));
     for (int64_t line = begin; line < end; ++line) {
       const Terms rows = down.of_y(line % down.ys);
+      Lookahead later_x(conv.x, line + down.taps / 2 + 1, lines, divide_up(size, 4));
+      Lookahead later_dy(conv.y, line + 1, lines, divide_up(size, 4));
       for (int64_t s = 0; s < across.taps; ++s) {
         const Terms columns = across.of_tap(s);
         const T* dy = conv.y.as<T>() + (line * across.ys + columns.first) * channels;
@@ -153,6 +182,8 @@ void correlate_channels(const Convolution& conv, Scratch& scratch) {
           const T* x = conv.x.as<T>() + (row * across.xs + columns.other) * channels;
           Doubles* totals = all_totals + part * size + ((rows.first + r) * across.taps + s) * vectors;
           for_each_channel_block(channels, [&](auto sums, int64_t c, int n) {
+            later_x.step();
+            later_dy.step();
             add_channel_products(sums, dy + c, channels, x + c, across.stride * channels, columns.count, n);
 #pragma GCC unroll 4
             for (size_t v = 0; v < sums.size(); ++v) *totals++ += __builtin_convertvector(sums[v], Doubles);

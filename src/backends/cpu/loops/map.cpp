@@ -6,12 +6,21 @@
 namespace dpdemo::cpu {
 namespace {
 
+// sigmoid(x), and 1 - sigmoid(x) with no cancellation.
+struct Gate {
+  explicit Gate(Floats x) : odds(exponential(-x)) {}
+
+  Floats open() const { return 1 / (1 + odds); }
+  Floats shut() const { return 1 / (1 + 1 / odds); }
+
+  Floats odds;
+};
+
 struct Silu {
-  static Floats sigmoid(Floats x) { return 1 / (1 + exponential(-x)); }
   static Floats value(Floats x) { return x / (1 + exponential(-x)); }
   static Floats slope(Floats x) {
-    const Floats open = sigmoid(x);
-    return open * (1 + x * (1 - open));
+    const Gate gate(x);
+    return gate.open() * (1 + x * gate.shut());
   }
 };
 
@@ -31,11 +40,11 @@ struct Gelu {
 };
 
 struct GeluTanh {
-  static Floats gate(Floats x) { return Silu::sigmoid(x * (1.59576912F + 0.07135482F * x * x)); }
-  static Floats value(Floats x) { return x * gate(x); }
+  static Floats inner(Floats x) { return x * (1.59576912F + 0.07135482F * x * x); }
+  static Floats value(Floats x) { return x * Gate(inner(x)).open(); }
   static Floats slope(Floats x) {
-    const Floats open = gate(x);
-    return open * (1 + x * (1 - open) * (1.59576912F + 0.21406445F * x * x));
+    const Gate gate(inner(x));
+    return gate.open() * (1 + x * gate.shut() * (1.59576912F + 0.21406445F * x * x));
   }
 };
 
