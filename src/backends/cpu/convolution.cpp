@@ -164,12 +164,15 @@ Work prepare_convolution(const Convolution& conv, const Operands& operands) {
     if (native && native->workspace_bytes() <= available) return [=] { native->run(workspace); };
   }
   if (const auto winograd = prepare_winograd(conv, workspace)) return *winograd;
-  if (suits_patch_gradient(conv) && patch_gradient_workspace(conv) <= available) {
-    return [=] { run_patch_gradient(conv, workspace); };
+  if (!suits_patch_gradient(conv) || patch_gradient_workspace(conv) > available) {
+    if (const auto chunked = fit(conv, DType::f32, available)) {
+      require_workspace("a convolution", operands, chunked->workspace_bytes());
+      return [=] { chunked->run(workspace); };
+    }
   }
-  const ChunkedConvolution chunked = fit(conv, DType::f32, available).value();
-  require_workspace("a convolution", operands, chunked.workspace_bytes());
-  return [=] { chunked.run(workspace); };
+  // In fp32, oneDNN is only ever passed over for a 1x1 weight gradient, which this can do too.
+  require_workspace("a convolution", operands, patch_gradient_workspace(conv));
+  return [=] { run_patch_gradient(conv, workspace); };
 }
 
 }  // namespace dpdemo::cpu

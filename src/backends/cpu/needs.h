@@ -16,15 +16,17 @@ inline bool is_depthwise(const TensorType& x, const TensorType& w) {
   return x.channels() > 1 && w.channels() == 1 && w.shape[0] == x.channels();
 }
 
-// What oneDNN may need beyond that for an unusual convolution. It pads each group's filter to whole vectors,
+// What oneDNN may need besides for an unusual convolution. It pads each group's filter to whole vectors,
 // and where it has no special code, it lays out all of an image's patches as a matrix.
 inline int64_t unusual_floats(const op::Slide& slide, const TensorType& x, const TensorType& w,
                               const TensorType& y) {
-  if (is_plain_convolution(slide, x, w) || is_depthwise(x, w)) return 0;
+  if (is_depthwise(x, w)) return 0;
   const int64_t groups = x.channels() / w.channels();
   const int64_t taps = w.shape[1] * w.shape[2];
-  return groups * round_up(w.shape[0] / groups, 16) * taps * round_up(w.channels(), 16) +
-         y.shape[1] * y.shape[2] * taps * w.channels();
+  const int64_t padded = groups * round_up(w.shape[0] / groups, 16) * taps * round_up(w.channels(), 16);
+  // A plain filter's padding fits the workspace's fixed part, unless it is as large as a ViT's patches.
+  if (is_plain_convolution(slide, x, w)) return padded - w.elements() > MiB ? padded : 0;
+  return padded + y.shape[1] * y.shape[2] * taps * w.channels();
 }
 
 }  // namespace cpu

@@ -82,6 +82,17 @@ Layout filter_layout(const Convolution& conv, Type type, bool ours) {
   return {{conv.groups(), w[0] / conv.groups(), w[3], w[1], w[2]}, type, ours ? Tag::gohwi : Tag::any};
 }
 
+// oneDNN 2.6 gets some weight gradients wrong, with no error. In bf16, those are the dilated ones, and those
+// of images narrower than the stride. With AVX2, it is its special code for a strided 1x1 filter, on less
+// than a vector of channels.
+bool is_faulty(const dnnl::primitive_desc& choice, const Convolution& conv, DType math) {
+  const op::Slide& slide = conv.slide;
+  if (conv.pass != Pass::weight_grad) return false;
+  if (math == DType::bf16) return slide.dilation != 1 || conv.x.shape[2] < slide.stride.w;
+  return slide.stride != 1 && conv.groups() == 1 && conv.x.channels() < 8 &&
+         std::string_view(choice.impl_info_str()).starts_with("jit_1x1:avx2");
+}
+
 dnnl::primitive_desc choose_convolution(const Convolution& conv, Type type, const Layout& x,
                                         const Layout& y) {
   const op::Slide& slide = conv.slide;
@@ -173,6 +184,7 @@ std::shared_ptr<ConvolutionPrimitive> make_convolution(const Convolution& conv, 
     if (!choice) {
       fail(Failure::device, "oneDNN cannot convolve {} with {}", to_string(conv.x), to_string(conv.w));
     }
+    if (is_faulty(choice, conv, math)) return nullptr;
     return std::make_shared<ChosenConvolution>(conv.pass, choice, x,
                                                filter_layout(conv, filter_type, /*ours=*/true), y);
   });

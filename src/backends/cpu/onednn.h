@@ -11,7 +11,7 @@
 namespace dpdemo::cpu::onednn {
 
 // Only conv's shapes matter. The operands have type `math`, f32 or bf16, but a weight gradient is always f32.
-// Returns null when oneDNN has no fast bf16 code for the shapes.
+// Returns null when oneDNN has no fast bf16 code for the shapes, or is known to get them wrong.
 std::shared_ptr<ConvolutionPrimitive> make_convolution(const Convolution& conv, int64_t images, DType math);
 
 // c[rows, columns] = scale * a[rows, depth] b[depth, columns], after the transposes. All are densely packed.

@@ -13,6 +13,7 @@
 #include "check/runner.h"
 #include "check/table.h"
 #include "core/error.h"
+#include "core/random.h"
 #include "tests/operators/reference.h"
 #include "tests/operators/suite.h"
 
@@ -62,7 +63,7 @@ TEST_P(CpuWork, IsRightAndRepeatsExactlyOnThreeThreads) {
 TEST_P(CpuWork, AdaptsToASmallWorkspaceOrSaysThatItCannot) {
   const auto device = open_with_threads(2);
   std::vector<Runner> runners;
-  for (const int64_t size : {512, 256, 128, 48, 16, 4}) runners.emplace_back(*device, size * KiB);
+  for (const int64_t size : {1024, 256, 128, 48, 16, 4}) runners.emplace_back(*device, size * KiB);
 
   for (const Case& which : operator_cases(GetParam())) {
     const std::string_view name = name_of(which.op);
@@ -97,6 +98,71 @@ TEST(CpuWorkspace, TooSmallAOneIsFoundBeforeAnythingRuns) {
         device->prepare(op::Conv{{.padding = 1}}, {{x, w}, {x}, workspace});
       },
       testing::ThrowsMessage<Error>(testing::HasSubstr("KiB. Raise --workspace")));
+}
+
+// An imported network may have a convolution of any shape.
+class CpuConvolutions : public testing::Test {
+ protected:
+  // All three passes of a convolution of `x` with `w`.
+  void expect_right_convolution(const Shape& x, const Shape& w, const op::Slide& slide) {
+    for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+      Table table(precision);
+      const TensorType images = table.activations(x);
+      const TensorType filter = table.activations(w);
+      const TensorType results = slide.over(images, {static_cast<int>(w[1]), static_cast<int>(w[2])}, w[0]);
+      const auto pass = [&](const Op& op, const TensorType& a, const TensorType& b, const TensorType& result,
+                            int64_t terms) {
+        const Case which{op,
+                         to_string(slide),
+                         {input(a, table.uniform()), input(b, table.uniform())},
+                         {output(result, {.absolute = 1e-5 * std::sqrt(terms)})}};  // Winograd may run
+        expect_correct(which, runner_.run(which), reference(which));
+      };
+      pass(op::Conv{slide}, images, filter, results, filter.elements() / w[0]);
+      pass(op::ConvInputGrad{slide}, results, filter, images, filter.elements() / w[3]);
+      pass(op::ConvWeightGrad{slide}, images, results, filter, results.rows());
+    }
+  }
+
+ private:
+  std::unique_ptr<Device> device_ = open_cpu_device({});
+  Runner runner_{*device_};
+};
+
+using SlowCpuConvolutions = CpuConvolutions;
+
+TEST_F(CpuConvolutions, AvoidOneDnnsFaults) {
+  // With native bf16.
+  expect_right_convolution({1, 7, 33, 24}, {20, 1, 7, 24}, {.padding = {0, 6}, .dilation = 2});
+  expect_right_convolution({2, 1, 1, 24}, {20, 3, 3, 24}, {.stride = 2, .padding = 1});
+  // With AVX2 alone.
+  expect_right_convolution({1, 14, 6, 3}, {2, 1, 1, 3}, {.stride = 2});
+}
+
+// oneDNN has different code for many kinds of shape, and for each version and processor.
+TEST_F(SlowCpuConvolutions, AreRightInRandomShapes) {
+  uint64_t draws = 0;
+  const auto pick = [&](std::initializer_list<int> from) {
+    return from.begin()[random_bits(0, draws++) % from.size()];
+  };
+  const auto pair = [&](std::initializer_list<int> from) {
+    return pick({0, 1}) == 0 ? op::Pair(pick(from)) : op::Pair{pick(from), pick(from)};
+  };
+  for (int done = 0; done < 1000;) {
+    const int64_t groups = pick({1, 1, 1, 2, 3, 8});
+    const op::Pair size = pair({1, 1, 2, 3, 3, 4, 5, 7});
+    const Shape w{groups * pick({1, 2, 4, 8, 16, 20, 32}), size.h, size.w,
+                  pick({1, 2, 3, 4, 6, 8, 12, 16, 20, 32})};
+    const Shape x{pick({1, 2}), pick({1, 2, 4, 7, 14, 28}), pick({1, 2, 3, 6, 7, 14, 33, 65}), groups * w[3]};
+    const op::Slide slide{pair({1, 1, 2, 2, 3, 4}), pair({0, 0, 1, 2, 3}), pair({1, 1, 1, 2, 3, 6})};
+    if (x[1] + 2 * slide.padding.h < slide.reach(1, size.h)) continue;
+    if (x[2] + 2 * slide.padding.w < slide.reach(2, size.w)) continue;
+    const int64_t results = slide.over(floats(x), size, w[0]).elements();
+    if (results > 100'000 || floats(x).elements() > 100'000 || results * w[1] * w[2] * w[3] > 1'500'000)
+      continue;
+    expect_right_convolution(x, w, slide);
+    ++done;
+  }
 }
 
 // The table's tolerance would also let the usual interpolation points through, which reach 1.5e-6 here.
