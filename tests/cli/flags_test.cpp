@@ -69,7 +69,8 @@ void PrintTo(const Scene& scene, std::ostream* out) { *out << scene.name; }
 // What differs from one run on the CPU to the next.
 void drop_measurements(nlohmann::json& value) {
   static const std::regex measured(
-      ".*(second|speedup$|efficiency|spread|peak|idle_share|_split|advice|noisy|free_bytes|profile|value).*");
+      ".*(second|speedup$|efficiency|spread|peak|idle_share|_split|advice|noisy|free_bytes|profile|value|"
+      "capacity_source).*");
   if (!value.is_structured()) return;
   for (const auto& [key, item] : value.items()) {
     const bool free_memory = key == "capacity_bytes" && item > (int64_t{2} << 30);  // no cap here is so high

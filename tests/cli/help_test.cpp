@@ -19,7 +19,9 @@ class Help : public testing::Test {
   }
 
   Outcome run(const std::string& arguments) { return run_dpdemo(scratch_, arguments); }
-  std::vector<std::string> commands() { return matches_in(run("--help").out, "\n  ([a-z]+) +[a-z]"); }
+  std::vector<std::string> commands() {
+    return matches_in(run("--help").out, "\n  (?!dpdemo)([a-z]+) +[a-z]");
+  }
 
   // With `shorter` added to each.
   void run_examples(const std::string& command, const std::string& shorter = "", int exit_code = 0) {

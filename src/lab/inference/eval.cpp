@@ -81,9 +81,11 @@ std::vector<int> match_classes(const Dataset& data, const std::vector<std::strin
   const std::span first_few(known.data(), std::min<size_t>(known.size(), 12));
   fail(Failure::input,
        "{} has a class '{}', which the model does not know. Rename it or take it out. The model's {} are: "
-       "{}{}",
+       "{}{}{}",
        data.name, data.classes[by_name.size()], known.size(), fmt::join(first_few, ", "),
-       first_few.size() < known.size() ? ", ..." : "");
+       first_few.size() < known.size() ? ", ..." : "",
+       data.origins.labels.empty() ? ""
+                                   : fmt::format("\n  The data's labels are from {}.", data.origins.labels));
 }
 
 AccuracyResult measure_accuracy(InferenceSetup& setup, std::optional<int64_t> limit) {
