@@ -14,6 +14,18 @@ function(dpdemo_configure target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 endfunction()
 
+# Makes the target system::NAME, for libraries whose CMake package is missing or broken on some systems.
+function(dpdemo_find_library name header)
+  if(TARGET system::${name})
+    return()
+  endif()
+  find_path(DPDEMO_${name}_INCLUDE ${header} REQUIRED)
+  find_library(DPDEMO_${name}_LIBRARY ${name} REQUIRED)
+  add_library(system::${name} UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(system::${name} PROPERTIES
+    IMPORTED_LOCATION ${DPDEMO_${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${DPDEMO_${name}_INCLUDE})
+endfunction()
+
 # dpdemo_library(NAME [SOURCES ...] [USES ...] [PRIVATE ...]) makes the static library dpdemo_NAME. Without
 # SOURCES, it has every .cpp file in and below the current folder.
 function(dpdemo_library name)

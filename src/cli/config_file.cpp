@@ -5,12 +5,11 @@
 #include "core/error.h"
 #include "core/toml_reader.h"
 #include "lab/config_text.h"
-#include "models/network_file.h"
 
 namespace dpdemo {
 
 bool is_built_in(const std::string& flag, const std::string& value) {
-  if (flag == "model") return !is_network_file(value);
+  if (flag == "model") return !is_model_file(value);
   if (flag == "data") return is_built_in_data(value);
   if (flag == "labels") return is_built_in_labels(value);
   return flag == "schedule" && is_built_in_schedule(value);

@@ -54,7 +54,7 @@ const std::vector<Flag>& all_flags() {
       {"sync-bn", toggle, "", "batch-norm statistics over all devices (SyncBatchNorm)", "Layout"},
       {"recompute", toggle, "", "activation checkpointing: less memory for more compute", "Layout"},
 
-      {"model", path, "NAME", "cnn (default), resnet18, resnet50, vgg16, dcgan, stylegan2-e, stylegan2-f or a .toml file", "Training"},
+      {"model", path, "NAME", "cnn (default), resnet18, resnet50, vgg16, mobilenet-v2, vit-tiny, dcgan, stylegan2-e, stylegan2-f, a .toml file or PyTorch's .pt2", "Training"},
       {"data", path, "NAME", "fashion-mnist, shapes, synthetic, or a folder or file of your own", "Training"},
       {"labels", path, "FILE.csv", "a table of file names and classes; or folders, or names as in cat.1.jpg", "Training"},
       {"skip-bad", toggle, "", "count empty and damaged files, and go on without them", "Training"},

@@ -48,6 +48,14 @@ void rename_durably(const fs::path& from, const fs::path& to) {
   sync_to_disk(fs::absolute(to).parent_path());
 }
 
+void copy_durably(const std::filesystem::path& from, const std::filesystem::path& to) {
+  const Temporary copy(to.string() + ".partial");
+  std::error_code error;
+  std::filesystem::copy_file(from, copy.path(), error);
+  if (error) fail_to_write(to, error.value());
+  rename_durably(copy.path(), to);
+}
+
 std::string shell_word(const std::string& text) {
   const auto plain = [](unsigned char c) {
     return std::isalnum(c) != 0 ||

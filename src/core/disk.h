@@ -16,8 +16,9 @@ void report_oversized_files();
 // Returns once a file's bytes, or a folder's names, are on the disk.
 void sync_to_disk(const std::filesystem::path& path);
 
-// Whatever happens, `to` is afterwards either as it was or all of `from`. Both are in the same folder.
+// Whatever happens, `to` is afterwards either as it was or all of `from`. A rename stays in one folder.
 void rename_durably(const std::filesystem::path& from, const std::filesystem::path& to);
+void copy_durably(const std::filesystem::path& from, const std::filesystem::path& to);
 
 // For the commands that we suggest: a text as one word of a shell, and a path that cannot be taken for a
 // flag.

@@ -4,28 +4,19 @@ find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
-
-# Makes the target data::NAME, for libraries whose CMake package is missing or broken on some systems.
-function(find_data_library name header)
-  find_path(DPDEMO_${name}_INCLUDE ${header} REQUIRED)
-  find_library(DPDEMO_${name}_LIBRARY ${name} REQUIRED)
-  add_library(data::${name} UNKNOWN IMPORTED GLOBAL)
-  set_target_properties(data::${name} PROPERTIES
-    IMPORTED_LOCATION ${DPDEMO_${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${DPDEMO_${name}_INCLUDE})
-endfunction()
-find_data_library(exif libexif/exif-data.h)
-find_data_library(FLAC FLAC/stream_decoder.h)
-find_data_library(sndfile sndfile.h)
-find_data_library(utf8proc utf8proc.h)
-find_data_library(tiff tiffio.h)
-find_data_library(webp webp/decode.h)
-find_data_library(webpdemux webp/demux.h)
-find_data_library(zip zip.h)
+dpdemo_find_library(exif libexif/exif-data.h)
+dpdemo_find_library(FLAC FLAC/stream_decoder.h)
+dpdemo_find_library(sndfile sndfile.h)
+dpdemo_find_library(utf8proc utf8proc.h)
+dpdemo_find_library(tiff tiffio.h)
+dpdemo_find_library(webp webp/decode.h)
+dpdemo_find_library(webpdemux webp/demux.h)
+dpdemo_find_library(zip zip.h)
 
 dpdemo_library(data
   USES dpdemo_core Threads::Threads
-  PRIVATE Eigen3::Eigen JPEG::JPEG PNG::PNG ZLIB::ZLIB nlohmann_json::nlohmann_json data::sndfile data::webpdemux
-          data::webp data::zip data::exif data::FLAC data::tiff data::utf8proc)
+  PRIVATE Eigen3::Eigen JPEG::JPEG PNG::PNG ZLIB::ZLIB nlohmann_json::nlohmann_json system::sndfile system::webpdemux
+          system::webp system::zip system::exif system::FLAC system::tiff system::utf8proc)
 target_include_directories(dpdemo_data SYSTEM PRIVATE ${DPDEMO_BOOST_INCLUDE})
 
 # These have loops over every pixel of every batch, which GCC vectorises only with these flags.

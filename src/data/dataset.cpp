@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "core/error.h"
 #include "core/random.h"
@@ -155,6 +156,11 @@ Preprocessing choose_preprocessing(const DataRequest& request, Preprocessing nat
     const bool audio = natural.kind == Preprocessing::Kind::audio;
     fail(Failure::input, "'{0}' holds {1}, but the model was trained on {2}. Give --data {2}.",
          request.source, audio ? "recordings" : "images", audio ? "images" : "recordings");
+  }
+  if (request.takes_only_own_shape) {
+    const int own_channels = std::exchange(natural.shape, request.synthetic_shape).channels;
+    if (own_channels != natural.shape.channels) require_channels(request.source, natural);
+    return natural;
   }
   int side = request.resolution;
   for (size_t i = 0; i < request.sides.size() && request.resolution == 0; ++i) {

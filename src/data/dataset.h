@@ -61,7 +61,8 @@ struct DataRequest {
   // What "synthetic" imitates: the model's own input. Large images, and those of several sizes, get its side.
   ImageShape synthetic_shape;
   int synthetic_classes = 0;
-  int channels = 0;  // 1 or 3 makes every image grey or colour; 0 follows the data
+  bool takes_only_own_shape = false;  // all data is brought to `synthetic_shape`
+  int channels = 0;                   // 1 or 3 makes every image grey or colour; 0 follows the data
   // Prepares the data as a trained model's was. It overrides `resolution`, `sides` and `channels`.
   std::optional<Preprocessing> preprocessing;
   // Nothing is held back: `test` is the data's test part if it has one and otherwise all of it, and `train`

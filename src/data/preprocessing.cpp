@@ -50,8 +50,8 @@ void require_channels(const std::string& source, const Preprocessing& preprocess
   const int channels = preprocessing.shape.channels;
   if (channels == 1 || channels == 3) return;
   fail(Failure::input,
-       "the model takes {} channels, and '{}' can give only 1 or 3. Evaluate it with --data synthetic, or "
-       "train it again on your own data.",
+       "the model takes {} channels, and '{}' can give only 1 or 3. Use --data synthetic, or "
+       "train a model with that many on your own data.",
        channels, source);
 }
 

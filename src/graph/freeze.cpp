@@ -1,6 +1,7 @@
 #include "graph/freeze.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.h"
 
@@ -12,13 +13,22 @@ bool is_named(const Graph& graph, const Variable& variable, const std::string& n
   return is_within(variable.name, name) || is_within(graph.layers[variable.layer], name);
 }
 
-// Drops the node that takes the batch's moments, and hands its readers the running ones.
-void use_running_statistics(Graph& graph, Variable& running) {
-  const auto source = graph.nodes.begin() + graph.writers()[running.change];
-  const TensorId moments = (*source)[op::BatchMoments::moments];
-  graph.nodes.erase(source);
-  for (Node& node : graph.nodes) std::ranges::replace(node.in, moments, running.value);
-  running.change = no_tensor;
+// Drops the nodes that take the batch's moments, and hands their readers the running ones. The change of a
+// batch norm that is used several times is a sum.
+void use_running_statistics(Graph& graph, const Variable& running, TensorId change) {
+  const auto place = graph.nodes.begin() + graph.writers()[change];
+  const Node source = *place;
+  graph.nodes.erase(place);
+  if (std::holds_alternative<op::Add>(source.op)) {
+    for (const TensorId part : source.in) use_running_statistics(graph, running, part);
+    return;
+  }
+  for (Node& node : graph.nodes)
+    std::ranges::replace(node.in, source[op::BatchMoments::moments], running.value);
+}
+
+bool learns(const Variable& variable) {
+  return variable.is_parameter() && variable.learner != Variable::frozen;
 }
 
 }  // namespace
@@ -31,7 +41,7 @@ void freeze(Graph& graph, const std::vector<std::string>& names) {
       found = true;
       variable.learner = Variable::frozen;
       if (variable.kind == Variable::Kind::running && variable.change != no_tensor) {
-        use_running_statistics(graph, variable);
+        use_running_statistics(graph, variable, std::exchange(variable.change, no_tensor));
       }
     }
     if (!found) {
@@ -39,10 +49,18 @@ void freeze(Graph& graph, const std::vector<std::string>& names) {
            name);
     }
   }
-  const auto learns = [](const Variable& v) { return v.is_parameter() && v.learner != Variable::frozen; };
   if (!names.empty() && std::ranges::none_of(graph.variables, learns)) {
     fail(Failure::input, "--freeze leaves nothing to train. Name fewer layers, or use `dpdemo eval`.");
   }
+}
+
+void freeze_unreached(Graph& graph) {
+  for (Variable& variable : graph.variables) {
+    if (variable.is_parameter() && variable.change == no_tensor) variable.learner = Variable::frozen;
+  }
+  if (std::ranges::none_of(graph.variables, learns))
+    fail(Failure::input,
+         "the network has no parameter that can learn. Give at least one requires_grad=True.");
 }
 
 }  // namespace dpdemo

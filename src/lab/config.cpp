@@ -82,7 +82,8 @@ Layout layout_of(const RunConfig& config, const Model& model) {
 
 DataRequest data_request(const RunConfig& config, const Model& model) {
   if (config.channels == 2) fail(Failure::input, "--channels: give 1 for grey, or 3 for colour.");
-  DataRequest request{.source = config.data.empty() ? default_data_source() : config.data};
+  DataRequest request{.source = config.data};
+  if (config.data.empty()) request.source = model.classifies() ? default_data_source() : "synthetic";
   request.resolution = config.resolution.value_or(0);
   request.channels = config.channels.value_or(0);
   request.skip_bad = config.skip_bad;

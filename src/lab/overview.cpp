@@ -61,6 +61,7 @@ Overview Setup::overview(const Plan& plan) const {
   }
   overview.notes.insert(overview.notes.end(), data->notes.begin(), data->notes.end());
   overview.frozen_parameters = plan.graph.parameter_count(Variable::frozen);
+  std::ranges::copy(recipe->notes(*data), std::back_inserter(overview.notes));
   if (config.data.empty() && !config.resolution)
     std::ranges::copy(recipe->notes_on_default(*data), std::back_inserter(overview.notes));
   if (config.sync_bn && request.layout.replicas > 1 && !trains_batch_norms(plan.graph))

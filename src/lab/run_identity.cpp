@@ -7,7 +7,7 @@
 #include "data/summary.h"
 #include "lab/config_text.h"
 #include "links/world.h"
-#include "models/network_file.h"
+#include "models/pt2/import.h"
 #include "train/model_card.h"
 #include "train/run_folder.h"
 
@@ -71,7 +71,11 @@ std::string repeatable_config(const Setup& setup, const fs::path& folder) {
     if (path.empty()) return;
     const fs::path copy = part / fs::path(path).filename();
     make_folder(folder / part);
-    write_text_file(folder / copy, read_text_file(path));
+    if (!is_exported_network(path)) {
+      write_text_file(folder / copy, read_text_file(path));
+    } else if (std::error_code ignored; !fs::equivalent(path, folder / copy, ignored)) {
+      copy_durably(path, folder / copy);
+    }
     path = copy.string();
   };
   const auto make_absolute = [&](const fs::path& part, std::string& path) {
@@ -87,7 +91,7 @@ std::string repeatable_config(const Setup& setup, const fs::path& folder) {
     if (error) fail_to_write(folder / link, error.value());
     path = link.string();
   };
-  if (is_network_file(config.model)) copy_into("model", config.model);
+  if (is_model_file(config.model)) copy_into("model", config.model);
   if (!is_built_in_schedule(config.schedule)) copy_into("schedule", config.schedule);
   copy_into("cards-file", config.cards_file);
   if (!is_built_in_data(config.data)) make_absolute("data", config.data);

@@ -24,7 +24,13 @@ struct Setup::Shared {
   // By all that data_request reads.
   using DataKey = std::tuple<std::string, std::string, std::string, int, int, bool>;
 
+  const Model& model_named(const std::string& name) {
+    if (!models.contains(name)) models.emplace(name, find_model(name));
+    return models.at(name);
+  }
+
   Machine machine;
+  std::map<std::string, Model> models;
   std::map<DataKey, std::shared_ptr<const Dataset>> datasets;
 };
 
@@ -33,10 +39,12 @@ Setup::Setup(const RunConfig& given, Purpose for_what) : Setup(given, for_what, 
 Setup::Setup(RunConfig given, Purpose for_what, std::shared_ptr<Shared> shared)
     : config(std::move(given)),
       purpose(for_what),
-      model(find_model(config.model)),
+      model(shared->model_named(config.model)),
       recipe(recipe_of(config, model)),
       shared_(std::move(shared)) {
   if (config.steps && config.epochs) fail(Failure::input, "--epochs: steps is given too. Keep one of them.");
+  // So that the answer is for the network as it is, with its own last layer.
+  if (model.imported && purpose == Purpose::study && config.data.empty()) config.data = "synthetic";
   const Layout layout = layout_of(config, model);
   divide_batch(layout);  // so that a bad batch is refused before any data is read
 

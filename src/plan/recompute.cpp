@@ -92,6 +92,7 @@ std::vector<bool> choose_kept(const Graph& graph, const Cuts& segments, Recomput
     const op::Rerun when = traits_of(node.op).rerun;
     // The last segment is needed again at once.
     if (what == Recompute::segments && segment != last_segment) return when <= op::Rerun::with_segment;
+    if (is_reshape(graph, node)) return !kept[node[op::Cast::x]];
     // Such as StyleGAN2's modulated activations, a third of its generator's.
     const auto at_hand = [&](TensorId in) { return in == no_tensor || (saved[in] && kept[in]); };
     return when == op::Rerun::always ||

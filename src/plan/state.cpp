@@ -85,6 +85,7 @@ class LearnerBuilder {
       own_.buckets.push_back(
           {part(sums_, range), range.end() <= order_.filters.end() ? values(range) : View{}});
     make_update_parts();
+    group_running_statistics();
     place_variables();
     return std::move(own_);
   }
@@ -110,8 +111,6 @@ class LearnerBuilder {
     if (learner.averaging > 0) average_ = flat(Use::weights, order_.vectors.end());
 
     sums_ = flat(Use::gradients, order_.elements());
-    own_.running = values(order_.running);
-    own_.running_sum = part(sums_, order_.running);
     own_.loss = part(sums_, {order_.statistics.end(), 1});
 
     for (int i = 0; i < moment_count(learner.optimizer); ++i) {
@@ -145,6 +144,22 @@ class LearnerBuilder {
       if (!average_ || range.count == 0) continue;
       const bool whole_master = master_ && master_.elements() == range.count && range.first == 0;
       own_.averages.push_back({whole_master ? master_ : values(range), part(average_, range)});
+    }
+  }
+
+  // Most networks have one momentum throughout, and then one launch moves them all.
+  void group_running_statistics() {
+    FlatRange group;
+    for (auto entry = order_.position.rbegin(); entry != order_.position.rend(); ++entry) {
+      const Variable& variable = graph_.variables[entry->first];
+      if (variable.kind != Variable::Kind::running) continue;
+      const auto& move = std::get<op::MoveAverage>(variable.follow);
+      if (own_.running.empty() || own_.running.back().move.momentum != move.momentum) {
+        own_.running.emplace_back();
+        group = {entry->second, 0};
+      }
+      group.count += round_up(type_of(entry->first).elements(), granule);
+      own_.running.back() = {move, part(sums_, group), values(group)};
     }
   }
 

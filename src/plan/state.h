@@ -109,11 +109,17 @@ struct LearnerState {
     View average;
   };
 
+  // The running statistics of neighbouring batch norms that have the same momentum.
+  struct Running {
+    op::MoveAverage move;
+    View sum;  // what this step moves them towards
+    View values;
+  };
+
   std::vector<Bucket> buckets;
   std::vector<UpdatePart> parts;
   std::vector<Average> averages;
-  View running;      // all batch norms' running statistics
-  View running_sum;  // what this step moves them towards
+  std::vector<Running> running;
   View loss;
   View step_state;
 

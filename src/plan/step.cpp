@@ -147,7 +147,7 @@ void StepWriter::update(const Learner& learner, bool dynamic_loss_scale) {
   if (dynamic_loss_scale) {
     const auto check = [&](const View& sums) { draft.compute(op::CheckFinite{}, {sums}, {own.step_state}); };
     for (const UpdatePart& part : own.parts) check(part.gradients);
-    if (own.running) check(own.running_sum);
+    for (const LearnerState::Running& group : own.running) check(group.sum);
     for (const Placement* statistic : statistics) check(statistic->sum);
     step.checked_at = draft.last();
   }
@@ -160,7 +160,8 @@ void StepWriter::update(const Learner& learner, bool dynamic_loss_scale) {
     draft.compute(learner.optimizer, {part.gradients, own.step_state}, std::move(out));
     step.updated_at.push_back(draft.last());
   }
-  if (own.running) draft.compute(op::MoveAverage{}, {own.running_sum, own.step_state}, {own.running});
+  for (const LearnerState::Running& group : own.running)
+    draft.compute(group.move, {group.sum, own.step_state}, {group.values});
   for (const Placement* statistic : statistics)
     draft.compute(statistic->variable.follow, {statistic->sum, own.step_state}, {statistic->value});
   for (const LearnerState::Average& pair : own.averages) {

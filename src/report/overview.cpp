@@ -90,7 +90,7 @@ std::string batch_text(const Overview& overview) {
 std::string opening_text(const Overview& overview) {
   return fmt::format("{} ({}) on {} ({} images of {}{})", overview.model, parameters_text(overview),
                      overview.data, format_count(overview.training_images), overview.image_shape,
-                     overview.classes.empty() ? "" : fmt::format(", {} classes", overview.classes.size()));
+                     overview.classes.size() < 2 ? "" : fmt::format(", {} classes", overview.classes.size()));
 }
 
 std::string ranks_text(const std::vector<size_t>& ranks) {

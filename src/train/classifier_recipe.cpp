@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/error.h"
 #include "data/parallel.h"
 #include "train/classifier.h"
 #include "train/divergence.h"
@@ -68,8 +69,18 @@ class ClassifierRecipe final : public Recipe {
   RecipeDefaults defaults() const override { return {.sgd_rate = model_.default_sgd_rate}; }
 
   DataRequest suit(DataRequest request) const override {
-    request.synthetic_shape = {model_.resolution, model_.resolution, model_.channels};
+    request.synthetic_shape = own_shape();
     request.synthetic_classes = model_.classes;
+    request.takes_only_own_shape = model_.imported.has_value();
+    if (request.resolution != 0) require_own_shape({request.resolution, request.resolution, model_.channels});
+    if (request.channels != 0) require_own_shape({own_shape().height, own_shape().width, request.channels});
+    if (!model_.classifies() && request.source != "synthetic") {
+      fail(Failure::input,
+           "{} does not give one row of logits for each image, so it cannot learn the classes of '{}'. It "
+           "can be "
+           "planned and timed with --data synthetic.",
+           model_.name, request.source);
+    }
     return request;
   }
 
@@ -84,6 +95,17 @@ class ClassifierRecipe final : public Recipe {
 
   ModelCard card(const Dataset& data) const override {
     return {data.classes, data.preprocessing, options_.normalization};
+  }
+
+  std::vector<std::string> notes(const Dataset& data) const override {
+    if (!model_.imported) return {};
+    std::vector<std::string> all = model_.imported->notes;
+    if (std::ssize(data.classes) != model_.classes) {
+      all.push_back(
+          fmt::format("The network's last layer is for {} classes and the data has {}, so it is replaced.",
+                      model_.classes, data.classes.size()));
+    }
+    return all;
   }
 
   std::vector<std::string> notes_on_default(const Dataset& data) const override {
@@ -117,11 +139,29 @@ class ClassifierRecipe final : public Recipe {
 
   std::function<Graph(const Workload&)> trained(const ModelCard& card, Precision precision,
                                                 float /*truncation*/) const override {
+    require_own_shape(card.preprocessing.shape);
+    if (!model_.classifies()) {
+      fail(Failure::input, "{} is not a classifier, and was run only to be timed. Use its module in PyTorch.",
+           model_.name);
+    }
     return Classifier{model_, card.preprocessing.shape, static_cast<int>(card.classes.size()),
                       card.normalization, precision};
   }
 
  private:
+  ImageShape own_shape() const {
+    return {model_.resolution, model_.imported ? model_.imported->width : model_.resolution, model_.channels};
+  }
+
+  void require_own_shape(const ImageShape& shape) const {
+    if (!model_.imported || shape == own_shape()) return;
+    fail(Failure::input,
+         "{} was exported for images of {}, and takes no others. Leave out --resolution and --channels, or "
+         "export "
+         "it with an example of {}.",
+         model_.name, to_string(own_shape()), to_string(shape));
+  }
+
   Model model_;
   RecipeOptions options_;
 };

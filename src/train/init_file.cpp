@@ -61,7 +61,8 @@ InitFile::InitFile(const std::filesystem::path& path, const Graph& graph,
 }
 
 bool InitFile::in_head(const Variable& variable) const {
-  return !rows_.empty() && variable.layer == std::ssize(graph_.layers) - 1;
+  return !rows_.empty() && variable.layer == std::ssize(graph_.layers) - 1 && !variable.file_shape.empty() &&
+         variable.file_shape[0] == std::ssize(rows_);
 }
 
 int64_t InitFile::kept_classes() const { return std::ssize(rows_) - std::ranges::count(rows_, -1); }
@@ -118,6 +119,9 @@ void InitFile::check_tensors() {
   std::map<std::string, StoredTensor> unused = names_.tensors;
   std::set<std::string> scopes;  // of what is loaded
   for (const Variable& variable : graph_.variables) {
+    for (const std::vector<std::string>& names : alias_names(variable)) {
+      for (const std::string& name : names) unused.erase(name);
+    }
     if (in_head(variable) && stored_classes_ == 0) continue;
     for (StoredTensor wanted : file_tensors(variable)) {
       if (in_head(variable)) wanted.shape[0] = stored_classes_;

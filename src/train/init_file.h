@@ -20,7 +20,9 @@ class InitFile {
   InitFile(const std::filesystem::path& path, const Graph& graph, const std::vector<std::string>& classes);
 
   // Whether any of the variable's values come from the file.
-  bool supplies(const Variable& variable) const { return !in_head(variable) || kept_classes() > 0; }
+  bool supplies(const Variable& variable) const {
+    return variable.saved && (!in_head(variable) || kept_classes() > 0);
+  }
   // `fresh` gives the values for the classes that the file does not know.
   std::vector<float> read(const Placement& placement, std::vector<std::string> names,
                           const std::function<std::vector<float>()>& fresh) const;

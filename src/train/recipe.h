@@ -76,8 +76,9 @@ class Recipe {
                               int64_t batch) const = 0;
   // What is saved with the weights. It has no classes if the recipe ignores the labels.
   virtual ModelCard card(const Dataset& data) const = 0;
-  // What the user should hear about this pairing of model and data, if they chose neither the data nor its
-  // size.
+  // What the user should hear about this pairing of model and data: always, and if they chose neither the
+  // data nor its size.
+  virtual std::vector<std::string> notes(const Dataset& /*data*/) const { return {}; }
   virtual std::vector<std::string> notes_on_default(const Dataset& /*data*/) const { return {}; }
 
   // What a run does between steps, on all ranks together: it tests the accuracy, or draws a grid of samples.

@@ -40,7 +40,9 @@ std::array<Contents, 2> contents_of(const Plan& plan) {
   Contents moments{optimizer_file};
   for (int index = 0; index < std::ssize(plan.graph.variables); ++index) {
     const Variable& variable = plan.graph.variables[index];
+    if (!variable.saved) continue;
     model.all.push_back({index, Kept::Kind::weights, file_names(variable)});
+    for (const auto& names : alias_names(variable)) model.all.push_back({index, Kept::Kind::weights, names});
     if (variable.averaged) model.all.push_back({index, Kept::Kind::average, {average_name(variable)}});
     if (!variable.is_parameter() || variable.learner == Variable::frozen) continue;
     const Op& optimizer = plan.learners[variable.learner].optimizer;
@@ -224,6 +226,10 @@ void save_snapshot(const Job& job, Executor& executor, Link& host, int64_t step,
 }
 
 void restore_snapshot(const Job& job, Executor& executor, Link& host) {
+  for (const auto& [index, placement] : job.plan.devices[host.rank()].state.placements) {
+    if (!placement.variable.saved)
+      write_weights(executor, placement, fresh_values(placement, job.seed, index));
+  }
   Mover mover(job.plan, executor, host);
   for (const Contents& contents : contents_of(job.plan)) {
     std::optional<SafetensorsReader> file;

@@ -44,10 +44,18 @@ std::vector<std::string> file_names(const Variable& variable) {
   return {variable.name + ".running_mean", variable.name + ".running_var"};
 }
 
+std::vector<std::vector<std::string>> alias_names(const Variable& variable) {
+  std::vector<std::vector<std::string>> all;
+  all.reserve(variable.aliases.size());
+  for (const std::string& alias : variable.aliases) all.push_back(file_names({alias, variable.kind}));
+  return all;
+}
+
 std::string average_name(const Variable& variable) { return "average." + variable.name; }
 
 std::vector<StoredTensor> file_tensors(const Variable& variable) {
   std::vector<StoredTensor> tensors;
+  if (!variable.saved) return tensors;
   for (const std::string& name : file_names(variable)) tensors.push_back({name, variable.file_shape});
   if (variable.averaged) tensors.push_back({average_name(variable), variable.file_shape});
   return tensors;
@@ -92,6 +100,11 @@ void write_weights(Executor& executor, const Placement& placement, std::span<con
 
 std::vector<float> fresh_values(const Placement& placement, uint64_t seed, int index) {
   const Variable& variable = placement.variable;
+  if (variable.initial) {
+    std::vector<float> values = variable.initial();
+    reorder(values, placement.value.shape, Order::channels_last);
+    return values;
+  }
   std::vector<float> values(placement.value.elements());
   if (variable.kind == Variable::Kind::running) {
     std::fill(values.begin() + placement.value.channels(), values.end(), 1.0F);  // mean 0, variance 1

@@ -15,8 +15,10 @@ struct Job;
 
 // The file's tensors for a variable. A batch norm's running statistics are two, one after the other.
 std::vector<std::string> file_names(const Variable& variable);
+// The same under each of its other names.
+std::vector<std::vector<std::string>> alias_names(const Variable& variable);
 std::string average_name(const Variable& variable);
-// What a model.safetensors holds for one variable, and for all.
+// What a model.safetensors must hold for one variable, and for all.
 std::vector<StoredTensor> file_tensors(const Variable& variable);
 std::vector<StoredTensor> file_tensors(const Graph& graph);
 

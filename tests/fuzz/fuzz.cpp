@@ -14,6 +14,7 @@
 #include "data/media/recording.h"
 #include "data/safetensors.h"
 #include "models/network_file.h"
+#include "models/pt2/import.h"
 #include "parallel/schedule.h"
 
 namespace dpdemo {
@@ -159,6 +160,29 @@ void fuzz_network(Bytes bytes) {
   model.network(Scope(), {&graph, images}, model.classes);
 }
 
+// The JSON files of an archive, and one that stands for every tensor's bytes. libzip's part is left out.
+void fuzz_pt2(Bytes bytes) {
+  const std::vector<std::string> paths{"models/model.json", "data/weights/model_weights_config.json",
+                                       "data/constants/model_constants_config.json", "tensor"};
+  const CutInput tree(bytes, paths);
+  const auto read = [&](const std::string& path, int64_t /*limit*/) {
+    const bool is_json = std::ranges::count(paths, path) > 0;
+    const auto file = std::ranges::find(tree.files(), is_json ? path : "tensor", &FileTree::Entry::path);
+    return file == tree.files().end() ? "" : std::string(as_text(tree.open(*file)->head(file->bytes)));
+  };
+  const Model model = import_network(pt2::parse_archive("fuzz.pt2", read));
+  Graph graph{{.images = 2}};
+  graph.keys = graph.add_tensor({DType::u64, {2}});
+  const TensorId images =
+      graph.add_tensor({DType::bf16, {2, model.resolution, model.imported->width, model.channels}});
+  model.network(Scope(), {&graph, images}, bytes.size() % 2 == 0 ? model.classes : 7);
+  for (const Variable& variable : graph.variables) {
+    const int64_t elements = graph.tensors[variable.value].elements();
+    if (variable.initial && elements < MiB)
+      expect(std::ssize(variable.initial()) == elements, "weights fill their shape");
+  }
+}
+
 void fuzz_schedule(Bytes bytes) {
   const Schedule schedule = parse_schedule(as_text(bytes), "schedule");
   for (const auto& order : schedule.custom) expect(most_in_flight(order) >= 1, "each stage has work");
@@ -181,6 +205,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
                                                        {"idx", fuzz_idx},
                                                        {"network", fuzz_network},
                                                        {"npy", fuzz_npy},
+                                                       {"pt2", fuzz_pt2},
                                                        {"safetensors", fuzz_safetensors},
                                                        {"schedule", fuzz_schedule},
                                                        {"size", fuzz_size},

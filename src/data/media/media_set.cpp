@@ -236,7 +236,7 @@ void prepare_images(const Survey& survey, const DataRequest& request, Dataset& d
 
   const ImageShape& shape = data.preprocessing.shape;
   if (common && common->height == shape.height && common->width == shape.width) return;
-  const bool chosen_here = request.resolution == 0 && !request.preprocessing;
+  const bool chosen_here = request.resolution == 0 && !request.preprocessing && !request.takes_only_own_shape;
   data.notes.push_back(fmt::format("Images are resized{} to {}x{}.{}",
                                    data.preprocessing.crop ? " and centre-cropped" : "", shape.height,
                                    shape.width, chosen_here ? " --resolution sets another size." : ""));

@@ -1,0 +1,220 @@
+// The rules for PyTorch's arithmetic: activations, operators that broadcast, reductions and matrix products.
+#include <cmath>
+
+#include "graph/arithmetic.h"
+#include "graph/layers.h"
+#include "models/pt2/algebra.h"
+#include "models/pt2/translator.h"
+
+namespace dpdemo::pt2 {
+namespace {
+
+using op::Function;
+
+Value raised(const Value& x, float exponent) {
+  if (exponent == 2) return each_element(x, [](Tensor all) { return all * all; });
+  return exponent == 1 ? x : mapped(x, {.exponent = exponent});
+}
+
+Value rectified(Translator& t, const Value& x, float slope = 0) {
+  return each_element(x, [&](Tensor all) { return leaky_relu(cast(all, t.type()), {slope}); });
+}
+
+template <Tensor (*function)(Tensor)>
+void activation(Translator& t) {
+  t.give(each_element(t.tensor(), function));
+}
+
+template <Function function>
+void plain_function(Translator& t) {
+  t.give(mapped(t.tensor(), {function}));
+}
+
+void clamp_between(Translator& t, float low, float high) {
+  t.give(mapped(t.tensor(), {.function = Function::clamp, .low = low, .high = high}));
+}
+
+void clamping(Translator& t) { clamp_between(t, t.real("min", -INFINITY), t.real("max", INFINITY)); }
+
+void gelu_activation(Translator& t) {
+  t.give(
+      mapped(t.tensor(), {t.text("approximate", "none") == "tanh" ? Function::gelu_tanh : Function::gelu}));
+}
+
+void elu_activation(Translator& t) {
+  t.give(mapped(t.tensor(), {.function = Function::elu, .low = -t.real("alpha", 1)}));
+}
+
+void softplus_activation(Translator& t) {
+  const float beta = t.real("beta", 1);
+  require(t.number("threshold", 20) >= 15, "its threshold is so low that it changes the result");
+  t.give(mapped(affine(t.tensor(), beta), {.function = Function::softplus, .scale = 1 / beta}));
+}
+
+// The slopes are one for all channels, or one for each.
+void prelu_activation(Translator& t) {
+  const Value x = t.tensor();
+  Value slopes = t.tensor("weight");
+  for (int axis = 2; axis < x.rank(); ++axis) slopes = unsqueezed(slopes, slopes.rank());
+  const Value positive = rectified(t, x);
+  t.give(positive + (x + affine(positive, -1)) * slopes);
+}
+
+// sign * self + other_sign * alpha * other
+template <int sign, int other_sign>
+void addition(Translator& t) {
+  const float alpha = t.real("alpha", 1);
+  const float own = sign < 0 ? -alpha : 1;
+  const float others = sign < 0 ? 1 : other_sign * alpha;
+  if (!t.has_tensor("other")) return t.give(affine(t.tensor(), own, others * t.real("other")));
+  const Value x = affine(t.tensor(), own);
+  t.give(x + affine(t.tensor("other"), others));
+}
+
+template <bool divides>
+void multiplication(Translator& t) {
+  const Value x = t.tensor();
+  if (t.has_tensor("other")) return t.give(x * raised(t.tensor("other"), divides ? -1 : 1));
+  t.give(affine(x, static_cast<float>(divides ? 1 / t.number("other") : t.number("other"))));
+}
+
+// The axes that a call reduces, which are all if it names none.
+struct Reduction {
+  explicit Reduction(Translator& t) : x(t.tensor()), axes(t.axes("dim", x.rank())) {
+    if (axes.empty()) axes = row_major(x.rank());
+    for (const int axis : axes) count *= static_cast<float>(x.size(axis));
+  }
+
+  Value x;
+  Order axes;
+  float count = 1;
+};
+
+void give_reduced(Translator& t, const Value& result) { t.give(reshaped(result, t.result_shape())); }
+
+template <bool mean>
+void summing(Translator& t) {
+  const Reduction over(t);
+  give_reduced(t, summed(over.x, over.axes, mean ? 1 / over.count : 1));
+}
+
+template <bool root>
+void variance(Translator& t) {
+  const Reduction over(t);
+  const float correction = t.real("correction", t.number("unbiased", 1));
+  const Value centred = over.x + summed(over.x, over.axes, -1 / over.count);
+  give_reduced(t,
+               raised(summed(raised(centred, 2), over.axes, 1 / (over.count - correction)), root ? 0.5F : 1));
+}
+
+// The tiny shift gives a row of zeros the gradient 0, as in PyTorch.
+void euclidean_norm(Translator& t) {
+  const Reduction over(t);
+  require(t.number("ord", 2) == 2, "it is not the Euclidean norm");
+  give_reduced(t, mapped(summed(raised(over.x, 2), over.axes), {.exponent = 0.5F, .shift = 1e-30F}));
+}
+
+void maximum_along(Translator& t) {
+  const Reduction over(t);
+  give_reduced(t, largest(over.x, over.axes, t.type()));
+}
+
+// The larger of two is b + relu(a - b).
+template <int sign>
+void extreme_of_two(Translator& t) {
+  const Value other = t.tensor("other");
+  const Value lead = affine(t.tensor() + affine(other, -1), sign);
+  t.give(other + affine(rectified(t, lead), sign));
+}
+
+Value softmax_of(Translator& t) {
+  const Value x = t.tensor();
+  return softmax_along(x, t.axis("dim", x.rank()), t.type());
+}
+
+// x - max - log(sum(exp(x - max))), which stays finite where softmax itself rounds to 0.
+void log_softmax(Translator& t) {
+  const Value x = t.tensor();
+  const Order axis{t.axis("dim", x.rank())};
+  const Value shifted = x + affine(largest(x, axis, t.type()), -1);
+  const Value total = summed(mapped(shifted, {Function::exp}), axis);
+  t.give(shifted + mapped(total, {.function = Function::log, .scale = -1}));
+}
+
+void multiply_matrices(Translator& t) {
+  Value a = t.tensor();
+  const std::string other = t.has("mat2") ? "mat2" : "other";
+  if (!t.is_stored(other) || t.shape_of(other).size() != 2) {
+    const Value b = t.tensor(other);
+    if (a.rank() != 2 || b.rank() != 2 || b.batched) return t.give(matrix_product(a, b, t.type()));
+  }
+  // A matrix of weights makes this a linear layer. Every row of `a` meets the same one.
+  const Shape shape = t.shape_of(other);
+  const int last = a.rank() - 1;
+  require(last >= 0 && shape.size() == 2 && a.size(last) == shape[0], shapes_differ);
+  require_one_image(a.axes[last]);
+  const Tensor weights = cast(dense(t.filter(other, shape), {0, 1}), t.type());
+  const Order order = natural_order(a, {last});
+  const Tensor inputs = cast(dense(a, order), t.type());
+  const Tensor y = matmul(reshape(inputs, {inputs.type().elements() / shape[0], shape[0]}), weights, false);
+  a.axes[last] = axis_of(shape[1]);
+  t.give(laid_out(y, a.batched, a.axes, order));
+}
+
+}  // namespace
+
+const Rules& arithmetic_rules() {
+  static const Rules rules{
+      {"relu", [](Translator& t) { t.give(rectified(t, t.tensor())); }},
+      {"leaky_relu", [](Translator& t) { t.give(rectified(t, t.tensor(), t.real("negative_slope", 0.01))); }},
+      {"prelu", prelu_activation},
+      {"relu6", activation<relu6>},
+      {"hardtanh", [](Translator& t) { clamp_between(t, t.real("min_val", -1), t.real("max_val", 1)); }},
+      {"clamp", clamping},
+      {"clip", clamping},
+      {"clamp_min", clamping},
+      {"clamp_max", clamping},
+      {"hardsigmoid", activation<hard_sigmoid>},
+      {"hardswish", plain_function<Function::hard_swish>},
+      {"sigmoid", plain_function<Function::sigmoid>},
+      {"silu", plain_function<Function::silu>},
+      {"tanh", plain_function<Function::tanh>},
+      {"gelu", gelu_activation},
+      {"elu", elu_activation},
+      {"softplus", softplus_activation},
+      {"mish",
+       [](Translator& t) {
+         t.give(each_element(t.tensor(), [](Tensor x) { return x * tanh(softplus(x)); }));
+       }},
+      {"exp", plain_function<Function::exp>},
+      {"log", plain_function<Function::log>},
+      {"abs", plain_function<Function::abs>},
+      {"neg", [](Translator& t) { t.give(affine(t.tensor(), -1)); }},
+      {"pow", [](Translator& t) { t.give(raised(t.tensor(), t.real("exponent"))); }},
+      {"square", [](Translator& t) { t.give(raised(t.tensor(), 2)); }},
+      {"sqrt", [](Translator& t) { t.give(raised(t.tensor(), 0.5F)); }},
+      {"rsqrt", [](Translator& t) { t.give(raised(t.tensor(), -0.5F)); }},
+      {"reciprocal", [](Translator& t) { t.give(raised(t.tensor(), -1)); }},
+      {"add", addition<1, 1>},
+      {"sub", addition<1, -1>},
+      {"rsub", addition<-1, 1>},
+      {"mul", multiplication<false>},
+      {"div", multiplication<true>},
+      {"maximum", extreme_of_two<1>},
+      {"minimum", extreme_of_two<-1>},
+      {"sum", summing<false>},
+      {"mean", summing<true>},
+      {"var", variance<false>},
+      {"std", variance<true>},
+      {"linalg_vector_norm", euclidean_norm},
+      {"amax", maximum_along},
+      {"max", [](Translator& t) { t.has("other") ? extreme_of_two<1>(t) : maximum_along(t); }},
+      {"softmax", [](Translator& t) { t.give(softmax_of(t)); }},
+      {"log_softmax", log_softmax},
+      {"matmul", multiply_matrices},
+      {"mm", multiply_matrices},
+      {"bmm", multiply_matrices}};
+  return rules;
+}
+
+}  // namespace dpdemo::pt2

@@ -1,0 +1,1 @@
+dpdemo_test(import USES dpdemo_test_support dpdemo_train dpdemo_models)
