@@ -69,7 +69,7 @@ class Weights(InScratchFolder):
         Image.fromarray(pixels).save("noise.png")
         dpdemo.predict(run, "noise.png", logits="logits.npy", backend="cpu", precision="fp32")
         expected = module.eval()(torch.tensor(pixels).view(EXAMPLE.shape) / 127.5 - 1)
-        torch.testing.assert_close(torch.tensor(numpy.load("logits.npy")), expected, rtol=0, atol=2e-6)
+        torch.testing.assert_close(torch.tensor(numpy.load("logits.npy")), expected, rtol=0, atol=3e-7)
 
     def test_only_load_into_changes_the_module(self):
         module = Small().eval()
@@ -87,6 +87,7 @@ class Weights(InScratchFolder):
     def test_last_layer_follows_the_datas_classes(self):
         module = Small(classes=1000)
         run = dpdemo.train(module, EXAMPLE, **QUICK)
+        run = dpdemo.train(resume=run, steps=3, verbose=False)  # the archive is gone by now
         with self.assertWarnsRegex(UserWarning, "from 1000 classes to the data's 10"):
             run.load_into(module)
         self.assertEqual(module.head.out_features, 10)
