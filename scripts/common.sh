@@ -176,3 +176,11 @@ install_python_tools() {
   say "installing $* in .venv"
   { [[ -x $root/.venv/bin/pip ]] || python3 -m venv "$root/.venv"; } && "${pip[@]}" "$@" >&2
 }
+
+# For a check: sets `python` to the interpreter that DPDEMO_PYTHON names, and skips the check if it lacks a module.
+need_python_modules() {
+  python=${DPDEMO_PYTHON:-python3}
+  "$python" -c "import $(IFS=, && echo "$*")" 2>/dev/null && return 0
+  echo "$python lacks one of: $*. Set DPDEMO_PYTHON to an interpreter that has them."
+  exit 77
+}

@@ -1,7 +1,7 @@
 """Small networks in the styles in which people write them, for check_imports.py. All take [N,3,16,20]."""
 
 import torch
-import torch.nn.functional as F  # noqa: N812
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 SHAPE = (3, 16, 20)
@@ -93,7 +93,9 @@ class Attention(nn.Module):
         x = self.patches(x).flatten(2).transpose(1, 2)
         x = torch.cat([self.token.repeat(x.shape[0], 1, 1), x], 1) + self.places
         n, tokens, width = x.shape
-        q, k, v = self.qkv(self.norm(x)).reshape(n, tokens, 3, self.heads, -1).permute(2, 0, 3, 1, 4).unbind(0)
+        q, k, v = (
+            self.qkv(self.norm(x)).reshape(n, tokens, 3, self.heads, -1).permute(2, 0, 3, 1, 4).unbind(0)
+        )
         weights = (q @ k.transpose(-2, -1) * q.shape[-1] ** -0.5 + self.bias).softmax(-1)
         x = x + (weights @ v).transpose(1, 2).reshape(n, tokens, width) @ self.out
         x = self.stock(x.transpose(0, 1)).transpose(0, 1)

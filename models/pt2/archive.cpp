@@ -157,11 +157,13 @@ class Parser {
     const int64_t offset = size_from(meta.at("storage_offset"));
     const Shape strides = sizes_from(meta.at("strides"));
 
-    // Modules that share a tensor name the same bytes.
+    // Modules that share a tensor name the same bytes. On the meta device, all tensors name one empty file.
     const auto [place, is_new] =
         places_.try_emplace({path, offset, stored.shape, strides}, exported_.stored.size());
-    exported_.stored_as[input.at("arg").at("name").get<std::string>()] = place->second;
-    if (!is_new) return exported_.stored[place->second].names.push_back(stored.names[0]);
+    const bool shared = !is_new && !read_(path, most_tensor_bytes).empty();
+    exported_.stored_as[input.at("arg").at("name").get<std::string>()] =
+        shared ? place->second : exported_.stored.size();
+    if (shared) return exported_.stored[place->second].names.push_back(stored.names[0]);
     stored.read = reader_of(stored, path, find_scalar(meta.at("dtype")), offset, strides);
     exported_.stored.push_back(std::move(stored));
   }

@@ -291,12 +291,13 @@ Value dropped(Translator& t, const Value& x, float probability) {
   require(x.batched || probability == 0, "it drops weights, and not activations");
   if (probability == 0 || !t.graph().workload.training) return x;
   if (probability == 1) return affine(x, 0);
-  const Order order = natural_order(x);
-  Tensor tensor = cast(dense(x, order), t.type());
-  if (tensor.images() != x.images())
-    tensor = reshape(tensor, {x.images(), tensor.type().elements() / x.images()});
-  tensor = apply(t.graph(), op::Dropout{probability, t.salt()}, {tensor.id, t.graph().keys}, tensor.type());
-  return laid_out(tensor, true, x.axes, order);
+  const auto drop = [&](Tensor all) {
+    if (all.images() != x.images() || all.type().shape.size() == 1)
+      all = reshape(all, {x.images(), all.type().elements() / x.images()});
+    all = cast(all, t.type());
+    return apply(t.graph(), op::Dropout{probability, t.salt()}, {all.id, t.graph().keys}, all.type());
+  };
+  return each_element(x, drop, /*random=*/true);
 }
 
 void dropout_layer(Translator& t) {

@@ -46,7 +46,8 @@ void permuting(Translator& t) {
 void transposing(Translator& t) {
   const Value x = t.tensor();
   require(t.call().name != "numpy_T" || x.rank() == 2, "its input is not a matrix. Use permute");
-  t.give(transposed(x, t.axis("dim0", x.rank(), -2), t.axis("dim1", x.rank(), -1)));
+  const std::string word = t.has("axis0") ? "axis" : "dim";
+  t.give(transposed(x, t.axis(word + "0", x.rank(), -2), t.axis(word + "1", x.rank(), -1)));
 }
 
 int64_t place_along(Translator& t, const std::string& argument, int64_t size) {
@@ -216,20 +217,35 @@ void filling(Translator& t) {
 }  // namespace
 
 const Rules& view_rules() {
-  static const Rules rules{{"view", reshaping},         {"view_as", reshaping},
-                           {"reshape", reshaping},      {"reshape_as", reshaping},
-                           {"flatten", reshaping},      {"unflatten", reshaping},
-                           {"squeeze", reshaping},      {"unsqueeze", add_axis},
-                           {"expand", expanding},       {"expand_as", expanding},
-                           {"permute", permuting},      {"transpose", transposing},
-                           {"t", transposing},          {"numpy_T", transposing},
-                           {"mT", transposing},         {"slice", slicing},
-                           {"narrow", slicing},         {"select", selecting},
-                           {"unbind", unbinding},       {"chunk", splitting},
-                           {"split", splitting},        {"split_with_sizes", splitting},
-                           {"tensor_split", splitting}, {"contiguous", unchanged},
-                           {"alias", unchanged},        {"to", converting},
-                           {"type_as", converting},     {"detach", detaching}};
+  static const Rules rules{{"view", reshaping},
+                           {"view_as", reshaping},
+                           {"reshape", reshaping},
+                           {"reshape_as", reshaping},
+                           {"flatten", reshaping},
+                           {"unflatten", reshaping},
+                           {"squeeze", reshaping},
+                           {"unsqueeze", add_axis},
+                           {"expand", expanding},
+                           {"expand_as", expanding},
+                           {"permute", permuting},
+                           {"transpose", transposing},
+                           {"t", transposing},
+                           {"swapaxes", transposing},
+                           {"numpy_T", transposing},
+                           {"mT", transposing},
+                           {"slice", slicing},
+                           {"narrow", slicing},
+                           {"select", selecting},
+                           {"unbind", unbinding},
+                           {"chunk", splitting},
+                           {"split", splitting},
+                           {"split_with_sizes", splitting},
+                           {"tensor_split", splitting},
+                           {"contiguous", unchanged},
+                           {"alias", unchanged},
+                           {"to", converting},
+                           {"type_as", converting},
+                           {"detach", detaching}};
   return rules;
 }
 

@@ -182,12 +182,14 @@ Value for_every_image(Value x) {
   return x;
 }
 
-Value each_element(Value x, const std::function<Tensor(Tensor)>& function) {
+Value each_element(Value x, const std::function<Tensor(Tensor)>& function, bool random) {
   int64_t distinct = 1;
+  int64_t all = 1;
   for (const Axis& axis : x.axes) {
     for (const Loop& loop : axis) distinct *= loop.stride == 0 ? 1 : loop.size;
+    all *= per_image(axis);
   }
-  if (distinct != base_per_image(x)) x = compacted(x, natural_order(x));
+  if (distinct != base_per_image(x) || (random && distinct != all)) x = compacted(x, natural_order(x));
   x.base = function(x.base);
   return x;
 }

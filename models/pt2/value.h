@@ -70,8 +70,8 @@ Tensor dense(const Value& x, const Order& order);
 Tensor spread(Tensor x, Shape from, const Shape& to);
 // A copy for each image, of a value that is the same for all.
 Value for_every_image(Value x);
-// For a function of each element by itself.
-Value each_element(Value x, const std::function<Tensor(Tensor)>& function);
+// For a function of each element by itself. A random one must see each copy of a repeated element.
+Value each_element(Value x, const std::function<Tensor(Tensor)>& function, bool random = false);
 
 // ---- Views ----
 

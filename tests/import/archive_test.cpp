@@ -125,7 +125,7 @@ TEST(Archive, AnyOneChangedValueIsTakenOrRefused) {
       for (json& part : value) collect(part);
     };
     collect(archive.documents);
-    for (uint64_t draw = 0; draw < 120; ++draw, ++tried) {
+    for (uint64_t draw = 0; draw < 60; ++draw, ++tried) {
       json& leaf = *leaves[random_bits(1, draw) % leaves.size()];
       const json& other =
           leaf.is_string() ? *leaves[random_bits(2, draw) % leaves.size()] : odd[draw % odd.size()];

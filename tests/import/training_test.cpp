@@ -28,7 +28,7 @@ Weights recorded(const std::string& network, const std::string& prefix) {
 // Those of the record.
 std::string flags_for(const std::string& archive) {
   return fmt::format(
-      "--model '{}' --data '{}' --batch 4 --steps 2 --lr 0.001 --weight-decay 0.01 --lr-schedule constant "
+      "--model '{}' --data '{}' --batch 4 --steps 2 --lr 0.05 --weight-decay 0.01 --lr-schedule constant "
       "--precision fp32 --no-shuffle ",
       fixture(archive + ".pt2"), fixture("data"));
 }
@@ -56,22 +56,22 @@ class Imported : public testing::TestWithParam<std::tuple<std::string, std::stri
 TEST_P(Imported, TrainsAsPyTorchDoesInEveryMode) {
   for (const char* layout : {"", "--gpus 2 --mode data --sync-bn", "--gpus 2 --mode sharded --sync-bn",
                              "--gpus 2 --mode model --micro-batch 4", "--recompute"}) {
-    EXPECT_LT(logged(layout, relative_distance(run(layout).weights, after_, before_)), 1e-3) << layout;
+    EXPECT_LT(logged(layout, relative_distance(run(layout).weights, after_, before_)), 5e-4) << layout;
   }
 }
 
 TEST_P(Imported, TakesStepsOfTheSameLengthInSixteenBits) {
   for (const char* precision : {"--precision bf16", "--precision fp16 --loss-scale 64"})
-    EXPECT_LT(logged(precision, scale_error(run(precision).weights, after_, before_)), 0.05) << precision;
+    EXPECT_LT(logged(precision, scale_error(run(precision).weights, after_, before_)), 6e-3) << precision;
 }
 
 TEST_P(Imported, PredictsAsPyTorchDoes) {
   run("--out run");
-  const Outcome outcome =
-      run_dpdemo(scratch_,
-                 fmt::format("predict run '{}' --top 10 --precision fp32 --backend {} --json",
-                             fixture("picture.png"), backend_),
-                 emulated_cuda());
+  const Outcome outcome = run_dpdemo(
+      scratch_,
+      fmt::format("predict run '{}' --top 10 --batch 1 --workspace 8MiB --precision fp32 --backend {} --json",
+                  fixture("picture.png"), backend_),
+      emulated_cuda());
   ASSERT_EQ(outcome.exit_code, 0) << outcome.err;
   const std::vector<float> expected = recorded(network_, "").at("probabilities");
   const nlohmann::json top = outcome.json()["predictions"][0]["top"];
@@ -96,6 +96,9 @@ class Import : public testing::Test {
         .json();
   }
 
+  // What the latest command told the user.
+  std::string said() const { return read_file(scratch_.path() / "stderr.txt"); }
+
   std::string refusal(const std::string& arguments) {
     const Outcome outcome = run_dpdemo(scratch_, arguments);
     EXPECT_EQ(outcome.exit_code, 2) << arguments;
@@ -107,9 +110,9 @@ class Import : public testing::Test {
 
 TEST_F(Import, AnArchiveFromEvalModeTrainsWithAWarning) {
   const Trained trained = on_cpu(flags_for("sequential-eval"));
-  EXPECT_THAT(trained.summary["notes"].dump(), HasSubstr("exported in eval mode"));
+  EXPECT_THAT(said(), HasSubstr("exported in eval mode"));
   const Trained expected = on_cpu(flags_for("sequential"));
-  EXPECT_THAT(expected.summary["notes"].dump(), Not(HasSubstr("eval mode")));
+  EXPECT_THAT(said(), Not(HasSubstr("eval mode")));
   EXPECT_EQ(trained.weights, expected.weights);  // though its example has another batch size too
 }
 
@@ -117,7 +120,7 @@ TEST_F(Import, APlanIsForTheNetworksOwnInputAndCountsSharedParametersOnce) {
   const nlohmann::json result = plan("functional");
   EXPECT_EQ(result["data"], "synthetic");
   EXPECT_EQ(result["parameters"], 2661);
-  EXPECT_THAT(result["notes"].dump(), HasSubstr("1 auxiliary output"));
+  EXPECT_THAT(said(), HasSubstr("1 auxiliary output"));
 }
 
 TEST_F(Import, ViewsThatRestateTheLayoutMoveNothing) {
@@ -127,11 +130,11 @@ TEST_F(Import, ViewsThatRestateTheLayoutMoveNothing) {
 }
 
 TEST_F(Import, RandomnessFollowsTheSampleInEveryLayout) {
-  const std::string flags = flags_for("noisy") + "--lr 0.05 ";
+  const std::string flags = flags_for("noisy");
   const Weights start = on_cpu(flags + "--steps 1 --lr 1e-30").weights;
   const Weights single = on_cpu(flags).weights;
   for (const char* layout : {"--gpus 2 --mode data", "--gpus 2 --mode model", "--micro-batch 3 --recompute"})
-    EXPECT_LT(logged(layout, relative_distance(on_cpu(flags + layout).weights, single, start)), 1e-4);
+    EXPECT_LT(logged(layout, relative_distance(on_cpu(flags + layout).weights, single, start)), 5e-6);
   EXPECT_GT(relative_distance(on_cpu(flags + "--seed 1").weights, single, start), 0.1);
 }
 
@@ -139,7 +142,7 @@ TEST_F(Import, OtherDataIsResizedAndGetsAFreshLastLayer) {
   write_idx(scratch_.path() / "grey", 16, 8, 8);
   const std::string flags = flags_for("attention") + "--data grey --steps 1 --lr 1e-30 ";
   const Trained trained = on_cpu(flags + "--out run");
-  EXPECT_THAT(trained.summary["notes"].dump(), HasSubstr("is for 10 classes and the data has 4"));
+  EXPECT_THAT(said(), HasSubstr("is for 10 classes and the data has 4"));
   EXPECT_EQ(trained.weights.at("head.weight").size(), 4 * 16);
   EXPECT_EQ(trained.weights.at("qkv.weight"), recorded("attention", "before.").at("qkv.weight"));
   EXPECT_EQ(run_dpdemo(scratch_, "eval run").exit_code, 0);
@@ -173,7 +176,7 @@ TEST_F(Import, ARunResumesWithoutTheFile) {
 TEST_F(Import, ANetworkThatIsNoClassifierIsTimedWithAStandInLoss) {
   const std::string model = fmt::format("--model '{}' ", fixture("unet.pt2"));
   const Trained trained = on_cpu(model + "--batch 4 --steps 8 --gpus 2 --mode model --out run");
-  EXPECT_THAT(trained.summary["notes"].dump(), HasSubstr("stand-in"));
+  EXPECT_THAT(said(), HasSubstr("stand-in"));
   EXPECT_LT(trained.losses.back(), trained.losses.front());
   EXPECT_THAT(refusal(model + "--data shapes"), HasSubstr("--data synthetic"));
   EXPECT_THAT(refusal("eval run"), HasSubstr("not a classifier"));
