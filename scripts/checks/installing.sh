@@ -53,6 +53,9 @@ in_new_root() {
 share_compilations() {
   has ccache || return 0
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$scratch
+  # Left alone, pip would take Python's own compiler flags, and plain CMake another generator than pip.
+  export CXX=${CXX:-c++}
+  if has ninja; then export CMAKE_GENERATOR=Ninja; fi
 }
 
 end_if_skipped() {
