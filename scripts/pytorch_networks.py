@@ -99,6 +99,8 @@ class Attention(nn.Module):
         weights = (q @ k.transpose(-2, -1) * q.shape[-1] ** -0.5 + self.bias).softmax(-1)
         x = x + (weights @ v).transpose(1, 2).reshape(n, tokens, width) @ self.out
         x = self.stock(x.transpose(0, 1)).transpose(0, 1)
+        likeness = torch.einsum("nic, njc -> jni", x, x[:, 1:5]).div(8).softmax(0)
+        x = x + torch.einsum("jni,jc->nic", likeness, self.out[:4]) - x.amin(2, keepdim=True)
         first = self.pool(x[:, :1], x, x)[0][:, 0]
         return self.head(first + F.gelu(self.mix(x), approximate="tanh").mean(1))
 

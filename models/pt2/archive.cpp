@@ -66,7 +66,9 @@ std::pair<std::string, const json&> choice_of(const json& either) {
 int64_t size_from(const json& size) {
   const auto [kind, value] = choice_of(size);
   const json& hinted = kind == "as_expr" ? value.at("hint") : size;
-  return hinted.is_null() ? 0 : hinted.at("as_int").get_ref<const json::number_integer_t&>();
+  if (hinted.is_null()) return 0;
+  if (!hinted.at("as_int").is_number_integer()) fail(Failure::input, "a size is not a whole number");
+  return hinted.at("as_int").get<int64_t>();
 }
 
 Shape sizes_from(const json& sizes) {

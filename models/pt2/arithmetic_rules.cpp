@@ -1,6 +1,9 @@
 // The rules for PyTorch's arithmetic: activations, operators that broadcast, reductions and matrix products.
+#include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "core/text.h"
 #include "graph/arithmetic.h"
 #include "graph/layers.h"
 #include "models/pt2/algebra.h"
@@ -114,22 +117,21 @@ void euclidean_norm(Translator& t) {
   give_reduced(t, mapped(summed(raised(over.x, 2), over.axes), {.exponent = 0.5F, .shift = 1e-30F}));
 }
 
-void maximum_along(Translator& t) {
-  const Reduction over(t);
-  give_reduced(t, largest(over.x, over.axes, t.type()));
-}
-
-// The larger of two is b + relu(a - b).
+// With sign -1, the minimum. The larger of two tensors is b + relu(a - b).
 template <int sign>
-void extreme_of_two(Translator& t) {
-  const Value other = t.tensor("other");
-  const Value lead = affine(t.tensor() + affine(other, -1), sign);
-  t.give(other + affine(rectified(t, lead), sign));
+void maximum(Translator& t) {
+  if (t.has("other")) {
+    const Value other = t.tensor("other");
+    const Value lead = affine(t.tensor() + affine(other, -1), sign);
+    return t.give(other + affine(rectified(t, lead), sign));
+  }
+  const Reduction over(t);
+  give_reduced(t, affine(largest(affine(over.x, sign), over.axes, t.type()), sign));
 }
 
-Value softmax_of(Translator& t) {
+void plain_softmax(Translator& t) {
   const Value x = t.tensor();
-  return softmax_along(x, t.axis("dim", x.rank()), t.type());
+  t.give(softmax_along(x, t.axis("dim", x.rank()), t.type()));
 }
 
 // x - max - log(sum(exp(x - max))), which stays finite where softmax itself rounds to 0.
@@ -146,7 +148,7 @@ void multiply_matrices(Translator& t) {
   const std::string other = t.has("mat2") ? "mat2" : "other";
   if (!t.is_stored(other) || t.shape_of(other).size() != 2) {
     const Value b = t.tensor(other);
-    if (a.rank() != 2 || b.rank() != 2 || b.batched) return t.give(matrix_product(a, b, t.type()));
+    if (b.rank() != 2 || b.batched) return t.give(matrix_product(a, b, t.type()));
   }
   // A matrix of weights makes this a linear layer. Every row of `a` meets the same one.
   const Shape shape = t.shape_of(other);
@@ -159,6 +161,63 @@ void multiply_matrices(Translator& t) {
   const Tensor y = matmul(reshape(inputs, {inputs.type().elements() / shape[0], shape[0]}), weights, false);
   a.axes[last] = axis_of(shape[1]);
   t.give(laid_out(y, a.batched, a.axes, order));
+}
+
+// Of two tensors, as in "bhid,bhjd->bhij". Each letter names an axis, and the sum is over those that the
+// result lacks. That is a stack of matrix products, once the axes are sorted by the part that they play.
+void einstein_sum(Translator& t) {
+  const std::vector<Value> operands = t.tensors("tensors");
+  const std::vector<std::string> words =
+      split(replace_all(replace_all(t.text("equation", ""), " ", ""), "->", ","), ',');
+  require(operands.size() == 2 && words.size() == 3 && std::ssize(words[0]) == operands[0].rank() &&
+              std::ssize(words[1]) == operands[1].rank() && words[2].size() <= most_axes &&
+              (words[0] + words[1]).find('.') == std::string::npos,
+          "its equation is not of two tensors, with a letter for each axis and an arrow");
+  const auto has = [&](int word, char letter) { return words[word].find(letter) != std::string::npos; };
+  const auto axis_in = [&](int word, char letter) {
+    return has(word, letter) ? operands[word].axes[words[word].find(letter)] : Axis{};
+  };
+  std::string stack;
+  std::array<std::string, 2> own;  // the rows and the columns
+  std::string inner;
+  for (const char letter : words[2]) {
+    const bool stacks =
+        has(0, letter) == has(1, letter) || crosses_images(axis_in(has(0, letter) ? 0 : 1, letter));
+    (stacks ? stack : own[has(0, letter) ? 0 : 1]) += letter;
+  }
+  std::ranges::copy_if(words[0], std::back_inserter(inner), [&](char letter) { return !has(2, letter); });
+
+  // The operand as [stack..., first, second].
+  const auto matrices = [&](int word, const std::string& first, const std::string& second) {
+    Value x = operands[word];
+    x.axes.clear();
+    std::string letters;
+    const auto add = [&](const std::string& group) {
+      Axis& axis = x.axes.emplace_back();
+      for (const char letter : group) {
+        std::ranges::copy(axis_in(word, letter), std::back_inserter(axis));
+        if (has(word, letter)) letters += letter;
+      }
+    };
+    for (const char letter : stack) add({letter});
+    add(first);
+    add(second);
+    require(std::ranges::is_permutation(letters, words[word]) &&
+                std::set(letters.begin(), letters.end()).size() == letters.size(),
+            "its equation repeats a letter, or sums over an axis of only one tensor");
+    return x;
+  };
+  const Value left = matrices(0, own[0], inner);
+  const Value product = matrix_product(left, matrices(1, inner, own[1]), t.type());
+  Shape shape = product.shape();
+  shape.resize(stack.size());
+  for (const int word : {0, 1}) {
+    for (const char letter : own[word]) shape.push_back(length(axis_in(word, letter)));
+  }
+  Order order;
+  for (const char letter : words[2])
+    order.push_back(static_cast<int>((stack + own[0] + own[1]).find(letter)));
+  t.give(permuted(reshaped(product, shape), order));
 }
 
 }  // namespace
@@ -200,19 +259,22 @@ const Rules& arithmetic_rules() {
       {"rsub", addition<-1, 1>},
       {"mul", multiplication<false>},
       {"div", multiplication<true>},
-      {"maximum", extreme_of_two<1>},
-      {"minimum", extreme_of_two<-1>},
+      {"maximum", maximum<1>},
+      {"max", maximum<1>},
+      {"amax", maximum<1>},
+      {"minimum", maximum<-1>},
+      {"min", maximum<-1>},
+      {"amin", maximum<-1>},
       {"sum", summing<false>},
       {"mean", summing<true>},
       {"var", variance<false>},
       {"std", variance<true>},
       {"linalg_vector_norm", euclidean_norm},
-      {"amax", maximum_along},
-      {"max", [](Translator& t) { t.has("other") ? extreme_of_two<1>(t) : maximum_along(t); }},
-      {"softmax", [](Translator& t) { t.give(softmax_of(t)); }},
+      {"softmax", plain_softmax},
       {"log_softmax", log_softmax},
       {"matmul", multiply_matrices},
       {"mm", multiply_matrices},
+      {"einsum", einstein_sum},
       {"bmm", multiply_matrices}};
   return rules;
 }

@@ -29,7 +29,8 @@ constexpr size_t lasting_memory = 0;
 }  // namespace
 
 Rule find_rule(const std::string& name) {
-  for (const Rules* rules : {&layer_rules(), &arithmetic_rules(), &copying_rules(), &view_rules()}) {
+  for (const Rules* rules :
+       {&image_rules(), &layer_rules(), &arithmetic_rules(), &copying_rules(), &view_rules()}) {
     if (const auto found = rules->find(name); found != rules->end()) return found->second;
   }
   return nullptr;

@@ -15,6 +15,7 @@ using Rule = void (*)(Translator&);
 using Rules = std::map<std::string, Rule>;
 
 // By the operators' names. In PyTorch, the results of the last kind share their input's memory.
+const Rules& image_rules();
 const Rules& layer_rules();
 const Rules& arithmetic_rules();
 const Rules& copying_rules();
@@ -76,6 +77,8 @@ class Translator {
   Shape shape_of(const std::string& argument);
   // An f32 tensor of `size` numbers: the argument's, or else all `otherwise`.
   Tensor vector(const std::string& argument, int64_t size, float otherwise);
+  // Adds the argument `bias`, if there is one.
+  Tensor with_bias(Tensor y);
   // The variable of a batch norm's running statistics, with how often the network applies that batch norm in
   // all, and how often it has before.
   struct Running {

@@ -69,6 +69,10 @@ Tensor Translator::vector(const std::string& argument, int64_t size, float other
   return cast(dense(numbers, {0}), DType::f32);
 }
 
+Tensor Translator::with_bias(Tensor y) {
+  return has("bias") ? add_bias(y, vector("bias", y.channels(), 0)) : y;
+}
+
 Translator::Running Translator::running_statistics(int64_t channels) {
   const auto buffer = [&](const std::string& argument) {
     const auto stored =

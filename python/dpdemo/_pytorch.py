@@ -87,7 +87,14 @@ def _copy_for_export(module: Any) -> Any:
             values = tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
             is_parameter = isinstance(tensor, torch.nn.Parameter)
             copies[id(tensor)] = torch.nn.Parameter(values, tensor.requires_grad) if is_parameter else values
-    return copy.deepcopy(module, copies)
+    twin = copy.deepcopy(module, copies)
+    twin.register_forward_hook(_as_plain_tuple)
+    return twin
+
+
+def _as_plain_tuple(_module: Any, _inputs: Any, output: Any) -> Any:
+    """torch.export.save fails on a named tuple, which GoogLeNet and Inception return."""
+    return tuple(output) if isinstance(output, tuple) else output
 
 
 def _class_of(program: Any) -> str:

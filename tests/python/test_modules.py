@@ -1,5 +1,6 @@
 """The package with PyTorch's modules."""
 
+import collections
 import copy
 import warnings
 from pathlib import Path
@@ -51,6 +52,21 @@ class Planning(InScratchFolder):
             (Path("small.pt2"),),
         ]:
             self.assertEqual(dpdemo.plan(*arguments, card="t4").devices, plan.devices)
+
+    def test_outputs_may_be_a_named_tuple(self):
+        outputs = collections.namedtuple("Outputs", "logits aside")
+
+        class Auxiliary(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.aside, self.fc = torch.nn.Linear(12, 3), torch.nn.Linear(12, 5)
+
+            def forward(self, x):
+                return outputs(aside=self.aside(x.flatten(1)), logits=self.fc(x.flatten(1)))
+
+        plan = dpdemo.plan(Auxiliary(), (1, 3, 2, 2))
+        self.assertEqual(plan.parameters, 13 * 8)
+        self.assertIn("auxiliary output", str(plan))
 
     def test_what_cannot_be_exported_is_bad_input(self):
         with self.assert_fails("input", "needs one example"):
