@@ -49,6 +49,13 @@ HAND_WRITTEN: dict[str, Maker] = {
     "sequential": own.sequential,
     "functional": own.Functional,
     "attention": own.Attention,
+    "corners": own.Corners,
+}
+OTHERS: dict[str, Maker] = {
+    "unet": own.UNet,
+    "noisy": own.noisy,
+    "unsupported": own.Unsupported,
+    "stale": own.Stale,
 }
 FAMILIES: dict[str, Maker] = {
     "resnet": models.resnet18,
@@ -237,10 +244,10 @@ def record() -> None:
         both |= {f"after.{key}": value.float() for key, value in exact.items()}
         net.load_state_dict(exact)
         output = net.eval()(normalized(images[:1], torch.float32))
-        both["probabilities"] = (output[0] if isinstance(output, tuple) else output).softmax(1).detach()
+        both["probabilities"] = (output[0] if isinstance(output, tuple) else output).softmax(-1).detach()
         save_file(both, FIXTURES / f"{name}.safetensors")
     export_fixture(prepared(own.sequential).eval(), 1, "sequential-eval.pt2")
-    for name, make in {"unet": own.UNet, "noisy": own.noisy, "unsupported": own.Unsupported}.items():
+    for name, make in OTHERS.items():
         torch.manual_seed(0)
         export_fixture(make(), 3, f"{name}.pt2")
 

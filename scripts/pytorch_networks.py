@@ -105,6 +105,55 @@ class Attention(nn.Module):
         return self.head(first + F.gelu(self.mix(x), approximate="tanh").mean(1))
 
 
+class Corners(nn.Module):
+    """Tensors that are made in the batch's size, ties, and gradients that are easy to get wrong."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(5, 4, 3, padding=1)
+        self.rows = nn.Parameter(torch.randn(16, 1))
+        self.columns = nn.Parameter(torch.randn(20))
+        self.gate = nn.Parameter(torch.tensor([0, 1, 0.5, 2]).view(4, 1, 1))
+        self.power = nn.Parameter(torch.tensor([3.0]))
+        self.query = nn.Parameter(torch.randn(2, 1, 4))
+        self.pool = nn.MultiheadAttention(4, 2)
+        self.cell = nn.Linear(4, 4)
+        self.fc = nn.Conv2d(40, CLASSES, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        n = len(x)
+        places = torch.cat([self.rows.expand(n, 1, 16, 20), self.columns.expand(n, 1, 16, 20)], 1)
+        x = self.conv(torch.cat([x, places], 1))
+        gated = torch.maximum(x * self.gate.clamp(0, 1), torch.full_like(x, -1e9))
+        state = x.new_zeros(n, 4)
+        for read in self.pool(self.query.repeat(1, n, 1), *[x.flatten(2).permute(2, 0, 1)] * 2)[0]:
+            state = torch.tanh(read + self.cell(state))
+        features = [
+            state,
+            (x.sigmoid() * self.gate.clamp(max=0).abs().add(torch.tensor([0.0, 1, 1, 1]).view(4, 1, 1))).std(
+                (2, 3)
+            ),
+            torch.maximum(gated, x).mean((2, 3)),
+            x.sigmoid().pow(self.power).mean((2, 3)).pow(1 / self.power),
+            F.max_pool2d(x, x.shape[2:]).flatten(1),
+            F.adaptive_max_pool2d(x, (5, 1)).flatten(1),
+        ]
+        return self.fc(torch.cat(features, 1)[..., None, None]).squeeze()
+
+
+class Stale(nn.Module):
+    """It changes a tensor through a view of it, which dpdemo refuses."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(3, 4, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.conv(x)
+        x[:, :2].flatten(2).mul_(2)
+        return x.mean((2, 3))
+
+
 class UNet(nn.Module):
     """Not a classifier: it gives two numbers for each pixel."""
 

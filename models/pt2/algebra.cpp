@@ -16,6 +16,22 @@ int64_t batch_place(const Axis& axis) {
   return batch == axis.end() || batch->size == 1 ? 0 : length({axis.begin(), batch});
 }
 
+// A tensor that was only repeated to the size of the example's batch, as a class token is, suits any batch.
+// This keeps one of its copies, where `other` goes through the images.
+void undo_repeats(Value& x, int axis, const Axis& other) {
+  require(!x.batched, mixes_images);
+  const int64_t images = length(other) / per_image(other);
+  int64_t outside = 1;
+  for (Loop& loop : x.axes[axis]) {
+    if (outside == batch_place(other) && loop.same && loop.size % images == 0) {
+      loop.size /= images;
+      return;
+    }
+    outside *= loop.size;
+  }
+  require(false, "it reads a tensor that fits only the size of the example's batch, and batches are split");
+}
+
 // Lines the values' axes up from the right, and returns those of the result. The axes of `own` may differ.
 Axes line_up(std::vector<Value>& values, const Order& own = {}) {
   const int rank = std::ranges::max(values, {}, &Value::rank).rank();
@@ -32,12 +48,12 @@ Axes line_up(std::vector<Value>& values, const Order& own = {}) {
         require_one_image(loops);
       } else if (length(loops) > 1) {
         require(length(loops) == length(result[axis]), shapes_differ);
-        if (batch_place(loops) == batch_place(result[axis])) continue;
-        // A tensor that was only repeated to the batch's size, as a class token is, suits any batch.
-        const bool repeats =
-            std::ranges::all_of(loops, [](const Loop& one) { return !one.batch && one.stride == 0; });
-        require(repeats, mixes_images);
-        loops.clear();
+        if (batch_place(loops) != batch_place(result[axis])) undo_repeats(value, axis, result[axis]);
+        if (!std::ranges::equal(loops, result[axis], [](const Loop& a, const Loop& b) {
+              return a.size == b.size && a.same == b.same;
+            })) {
+          for (Loop& loop : result[axis]) loop.same = false;
+        }
       }
     }
   }
@@ -52,7 +68,12 @@ Value stretched(Value x, const Axes& result, bool batched, const Order& own) {
     if (std::ranges::count(own, axis) == 0 && per_image(x.axes[axis]) != per_image(result[axis]))
       x.axes[axis] = axis_of(per_image(result[axis]));
   }
-  return batched ? for_every_image(x) : x;
+  if (batched && !x.batched) {
+    const int64_t elements = x.base.type().elements();
+    x.batched = true;
+    x.base = spread(x.base, {1, elements}, {x.images(), elements});
+  }
+  return x;
 }
 
 const Value& widest(const std::vector<Value>& values) {
@@ -153,6 +174,16 @@ Value reduced(const Value& x, const Order& axes, const std::function<Tensor(Tens
   return laid_out(tensor, x.batched, left, order);
 }
 
+// `first` sums the first stretch, and plain sums do the rest.
+Value sums_of(const Value& x, const Order& axes, float scale, Tensor (*first)(Tensor, Shape, float)) {
+  Value sums = reduced(x, axes, [&](Tensor tensor, const Shape& sizes) {
+    const Shape seen = sizes[2] == 1 ? Shape{sizes[0], 1, sizes[1]} : sizes;
+    return std::exchange(first, sum)(reshape(tensor, seen), {sizes[0], 1, sizes[2]}, std::exchange(scale, 1));
+  });
+  return affine(first == sum ? sums : sums * sums,
+                scale);  // which does nothing unless all the axes have size 1
+}
+
 }  // namespace
 
 Value affine(const Value& x, float scale, float offset) {
@@ -170,12 +201,10 @@ Value operator+(const Value& a, const Value& b) { return combined({a, b}, /*mult
 
 Value operator*(const Value& a, const Value& b) { return combined({a, b}, /*multiplies=*/true); }
 
-Value summed(const Value& x, const Order& axes, float scale) {
-  const Value sums = reduced(x, axes, [&](Tensor tensor, const Shape& sizes) {
-    const Shape seen = sizes[2] == 1 ? Shape{sizes[0], 1, sizes[1]} : sizes;
-    return sum(reshape(tensor, seen), {sizes[0], 1, sizes[2]}, std::exchange(scale, 1));
-  });
-  return affine(sums, scale);
+Value summed(const Value& x, const Order& axes, float scale) { return sums_of(x, axes, scale, sum); }
+
+Value summed_squares(const Value& x, const Order& axes, float scale) {
+  return sums_of(x, axes, scale, sum_of_squares);
 }
 
 Value largest(const Value& x, const Order& axes, DType type) {

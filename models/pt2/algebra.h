@@ -12,8 +12,9 @@ Value mapped(const Value& x, const op::Formula& formula);
 Value operator+(const Value& a, const Value& b);
 Value operator*(const Value& a, const Value& b);
 
-// These two leave the axes in place, with size 1.
+// These leave the axes in place, with size 1.
 Value summed(const Value& x, const Order& axes, float scale = 1);
+Value summed_squares(const Value& x, const Order& axes, float scale = 1);
 Value largest(const Value& x, const Order& axes, DType type);
 
 Value joined(std::vector<Value> parts, int axis);

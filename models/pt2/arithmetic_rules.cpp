@@ -37,7 +37,31 @@ void clamp_between(Translator& t, float low, float high) {
   t.give(mapped(t.tensor(), {.function = Function::clamp, .low = low, .high = high}));
 }
 
-void clamping(Translator& t) { clamp_between(t, t.real("min", -INFINITY), t.real("max", INFINITY)); }
+// The larger of two, or with sign -1 the smaller. Where they are equal, `a` gets the share `tie` of the
+// gradient.
+Value larger(const Value& a, const Value& b, float sign, float tie) {
+  const Value lead = affine(a + affine(b, -1), sign);
+  const Value share = affine(mapped(lead, {Function::step, 1, 1 - tie}), 1, tie) +
+                      mapped(affine(lead, -1), {Function::step, 1, -tie});
+  return a * share + b * affine(share, -1, 1);
+}
+
+// Unlike hardtanh, it passes the gradient at its bounds. That matters for a parameter which starts on one.
+void clamping(Translator& t) {
+  Value x = t.tensor();
+  const float low = t.real("min", -INFINITY);
+  const float high = t.real("max", INFINITY);
+  if (x.batched) return clamp_between(t, low, high);
+  if (std::isfinite(low)) x = larger(x, filled(t.graph(), low), 1, 1);
+  t.give(std::isfinite(high) ? larger(x, filled(t.graph(), high), -1, 1) : x);
+}
+
+// An exponent that is a tensor, as in generalised mean pooling, needs a positive base.
+void exponentiation(Translator& t) {
+  const Value x = t.tensor();
+  if (!t.has_tensor("exponent")) return t.give(raised(x, t.real("exponent")));
+  t.give(mapped(mapped(x, {Function::log}) * t.tensor("exponent"), {Function::exp}));
+}
 
 void gelu_activation(Translator& t) {
   t.give(
@@ -101,29 +125,30 @@ void summing(Translator& t) {
   give_reduced(t, summed(over.x, over.axes, mean ? 1 / over.count : 1));
 }
 
+// The tiny shift gives a sum of zeros the gradient 0, as in PyTorch.
+Value root_of(const Value& squares) { return mapped(squares, {.exponent = 0.5F, .shift = 1e-30F}); }
+
 template <bool root>
 void variance(Translator& t) {
   const Reduction over(t);
   const float correction = t.real("correction", t.number("unbiased", 1));
   const Value centred = over.x + summed(over.x, over.axes, -1 / over.count);
-  give_reduced(t,
-               raised(summed(raised(centred, 2), over.axes, 1 / (over.count - correction)), root ? 0.5F : 1));
+  const Value squares = summed_squares(centred, over.axes, 1 / (over.count - correction));
+  give_reduced(t, root ? root_of(squares) : squares);
 }
 
-// The tiny shift gives a row of zeros the gradient 0, as in PyTorch.
 void euclidean_norm(Translator& t) {
   const Reduction over(t);
   require(t.number("ord", 2) == 2, "it is not the Euclidean norm");
-  give_reduced(t, mapped(summed(raised(over.x, 2), over.axes), {.exponent = 0.5F, .shift = 1e-30F}));
+  give_reduced(t, root_of(summed_squares(over.x, over.axes)));
 }
 
-// With sign -1, the minimum. The larger of two tensors is b + relu(a - b).
+// With sign -1, the minimum.
 template <int sign>
 void maximum(Translator& t) {
   if (t.has("other")) {
-    const Value other = t.tensor("other");
-    const Value lead = affine(t.tensor() + affine(other, -1), sign);
-    return t.give(other + affine(rectified(t, lead), sign));
+    const Value x = t.tensor();
+    return t.give(larger(x, t.tensor("other"), sign, 0.5F));
   }
   const Reduction over(t);
   give_reduced(t, affine(largest(affine(over.x, sign), over.axes, t.type()), sign));
@@ -249,7 +274,7 @@ const Rules& arithmetic_rules() {
       {"log", plain_function<Function::log>},
       {"abs", plain_function<Function::abs>},
       {"neg", [](Translator& t) { t.give(affine(t.tensor(), -1)); }},
-      {"pow", [](Translator& t) { t.give(raised(t.tensor(), t.real("exponent"))); }},
+      {"pow", exponentiation},
       {"square", [](Translator& t) { t.give(raised(t.tensor(), 2)); }},
       {"sqrt", [](Translator& t) { t.give(raised(t.tensor(), 0.5F)); }},
       {"rsqrt", [](Translator& t) { t.give(raised(t.tensor(), -0.5F)); }},

@@ -104,8 +104,30 @@ std::pair<op::Pair, op::Slide> window_of(Translator& t, const Pictures& x) {
   return {size, slide};
 }
 
+// PyTorch's adaptive windows, one axis after the other.
+Value adaptive_maxima(Translator& t, Value x) {
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    const int64_t inputs = x.size(axis);
+    const int64_t outputs = t.result_shape()[axis];
+    require(outputs <= 64, "its output_size is above 64, and does not divide its images'");
+    std::vector<Value> parts;
+    for (int64_t i = 0; i < outputs; ++i) {
+      const int64_t first = i * inputs / outputs;
+      parts.push_back(
+          largest(sliced(x, axis, first, divide_up((i + 1) * inputs, outputs) - first), {axis}, t.type()));
+    }
+    x = joined(std::move(parts), axis);
+  }
+  return x;
+}
+
 Value max_pooled(Translator& t, const Pictures& x, op::Pair size, const op::Slide& slide) {
-  require(int64_t{size.h} * size.w <= 256, "its window has more than 256 pixels");
+  if (int64_t{size.h} * size.w > 256) {
+    const bool tiles = slide.padding == 0 && (slide.stride == size || x.wanted == 1) &&
+                       int64_t{size.h} * x.wanted.h == x.side(1) && int64_t{size.w} * x.wanted.w == x.side(2);
+    require(tiles, "its window has more than 256 pixels, and does not tile its images");
+    return adaptive_maxima(t, x.result(x.tensor));
+  }
   const TensorType y{t.type(), {x.side(0), x.wanted.h, x.wanted.w, x.side(3)}};
   return x.result(apply(t.graph(), op::MaxPool{slide, size}, {x.tensor.id}, y, {no_tensor}));
 }
@@ -119,9 +141,8 @@ void max_pooling(Translator& t) {
 
 void adaptive_max_pooling(Translator& t) {
   const Pictures x(t, t.tensor());
-  if (x.wanted == 1) return t.give(largest(x.result(x.tensor), x.one_row ? Order{2} : Order{2, 3}, t.type()));
-  require(x.side(1) % x.wanted.h == 0 && x.side(2) % x.wanted.w == 0,
-          "its output_size does not divide its images'");
+  if (x.side(1) % x.wanted.h != 0 || x.side(2) % x.wanted.w != 0)
+    return t.give(adaptive_maxima(t, x.result(x.tensor)));
   const op::Pair size{static_cast<int>(x.side(1) / x.wanted.h), static_cast<int>(x.side(2) / x.wanted.w)};
   t.give(max_pooled(t, x, size, {.stride = size}));
 }

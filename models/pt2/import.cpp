@@ -63,6 +63,18 @@ Shape example_of(const Exported& exported) {
   return shape;
 }
 
+// Logits are [N,classes], or [classes] if the network squeezes a batch of one image.
+int class_axis(const Shape& shape) { return shape.size() == 1 ? 0 : 1; }
+
+// 0 if the output is anything else.
+int64_t classes_of(const Shape& output, int64_t batch) {
+  if (output.empty() || (output.size() == 1 ? 1 : output[0]) != batch) return 0;
+  const int64_t classes = output[class_axis(output)];
+  return classes >= 2 && classes <= 1 << 24 && TensorType{DType::f32, output}.elements() == batch * classes
+             ? classes
+             : 0;
+}
+
 // The calls from the last layer to the logits, or none if there is no such plain path.
 std::vector<const Call*> head_of(const Exported& exported, int64_t classes) {
   std::vector<const Call*> path;
@@ -70,19 +82,23 @@ std::vector<const Call*> head_of(const Exported& exported, int64_t classes) {
   for (auto call = exported.calls.rbegin(); call != exported.calls.rend() && wanted.size() == 1; ++call) {
     if (call->outputs != wanted) continue;
     const Shape shape = shape_named(exported, wanted[0]);
-    if (shape.size() < 2 || shape[1] != classes) break;
+    if (shape.empty() || shape[class_axis(shape)] != classes) break;
     path.insert(path.begin(), &*call);
     wanted.clear();
     for (const auto& entry : call->arguments)
       std::ranges::copy(entry.second.tensors, std::back_inserter(wanted));
-    const auto weights = std::ranges::count_if(wanted, [&](const std::string& name) {
+    const auto has_row_per_class = [&](const char* argument) {
+      if (!call->arguments.contains(argument) || call->arguments.at(argument).tensors.size() != 1)
+        return false;
+      const std::string& name = call->arguments.at(argument).tensors[0];
       const auto found = exported.stored_as.find(name);
       if (found == exported.stored_as.end()) return false;
       const Stored& stored = exported.stored[found->second];
-      return stored.parameter && !stored.shape.empty() && stored.shape[0] == classes;
-    });
-    if ((call->name == "linear" || call->name == "conv2d") && call->arguments.contains("weight") &&
-        weights + 1 == std::ssize(wanted))
+      return stored.parameter && !stored.shape.empty() && stored.shape[0] == classes &&
+             shape_named(exported, name) == stored.shape;
+    };
+    if ((call->name == "linear" || call->name == "conv2d") && has_row_per_class("weight") &&
+        (!call->arguments.contains("bias") || has_row_per_class("bias")))
       return path;
   }
   return {};
@@ -99,7 +115,10 @@ Exported with_classes(const Exported& exported, int64_t before, int64_t classes)
         exported.file, before, classes);
   }
   Exported changed = exported;
-  for (const Call* call : head) changed.tensors.at(call->outputs[0]).shape[1] = classes;
+  for (const Call* call : head) {
+    Shape& shape = changed.tensors.at(call->outputs[0]).shape;
+    shape[class_axis(shape)] = classes;
+  }
   const auto stored_for = [&](const char* argument) -> Stored& {
     const std::string& name = head[0]->arguments.at(argument).tensors.at(0);
     changed.tensors.at(name).shape[0] = classes;
@@ -170,11 +189,12 @@ Tensor apply_network(const Exported& exported, Tensor images, bool classifies) {
   const Value output = Translator(exported, images).translate();
   if (!classifies) return dense(output, natural_order(output));
   const Tensor logits = cast(dense(output, row_major(output.rank())), images.dtype());
-  if (logits.type().elements() != images.images() * output.size(1)) {
+  const int64_t classes = output.size(class_axis(output.shape()));
+  if (logits.type().elements() != images.images() * classes) {
     fail(Failure::input, "the first axis of the output of '{}' is not the batch. Return logits [N,classes].",
          exported.file);
   }
-  return reshape(logits, {images.images(), output.size(1)});
+  return reshape(logits, {images.images(), classes});
 }
 
 }  // namespace
@@ -188,15 +208,13 @@ Model import_network(pt2::Exported exported) {
   const Shape example = pt2::example_of(exported);
   pt2::drop_final_log_softmax(exported);
   pt2::refuse_missing_operators(exported);
-  const Shape output = pt2::shape_named(exported, exported.outputs[0]);
-  const bool classifies = output.size() >= 2 && output[0] == example[0] && output[1] >= 2 &&
-                          output[1] <= 1 << 24 &&
-                          TensorType{DType::f32, output}.elements() == output[0] * output[1];
+  const int64_t own_classes = pt2::classes_of(pt2::shape_named(exported, exported.outputs[0]), example[0]);
+  const bool classifies = own_classes > 0;
 
   Model model{.name = std::filesystem::path(exported.file).stem().string(),
               .resolution = static_cast<int>(example[2]),
               .channels = static_cast<int>(example[1]),
-              .classes = classifies ? static_cast<int>(output[1]) : 1,
+              .classes = classifies ? static_cast<int>(own_classes) : 1,
               .default_sgd_rate = 0.01,  // it may have no batch norm, or weights that are trained already
               .imported = Model::Import{static_cast<int>(example[3]), classifies,
                                         pt2::notes_on(exported, classifies)}};

@@ -87,16 +87,18 @@ void layer_norm_layer(Translator& t) {
   require(count >= 1 && count <= last.size(), shapes_differ);
   last.erase(last.begin(), last.end() - static_cast<int>(count));
   int64_t width = 1;
+  Axes axes = x.axes;
   for (const int axis : last) {
     require_one_image(x.axes[axis]);
     width *= x.size(axis);
+    axes[axis] = axis_of(x.size(axis));
   }
   const Order order = natural_order(x, last);
   Tensor rows = cast(dense(x, order), t.type());
   if (rows.channels() != width) rows = reshape(rows, {rows.type().elements() / width, width});
   const Tensor gamma = t.vector("weight", width, 1);
   const Tensor beta = t.vector("bias", width, 0);
-  t.give(laid_out(normalize_rows(rows, gamma, beta, t.real("eps", 1e-5)), x.batched, x.axes, order));
+  t.give(laid_out(normalize_rows(rows, gamma, beta, t.real("eps", 1e-5)), x.batched, axes, order));
 }
 
 // Instance norm is group norm with a group for each channel.
@@ -174,7 +176,9 @@ void channel_dropout(Translator& t) {
   const float kept = 1 - probability_of(t, "p", 0.5);
   require(x.batched && x.rank() >= 2, "its input is not a batch");
   for (int axis = 2; axis < x.rank(); ++axis) require_one_image(x.axes[axis]);
-  if (!t.is_switched_on("train") || kept == 1 || !t.graph().workload.training) return t.give(x);
+  // In eval mode it returns its very input, so the export takes that input's other readers for its own.
+  const bool unclear = t.number("train") == 0 && t.result_forks();
+  if (unclear || !t.is_switched_on("train") || kept == 1 || !t.graph().workload.training) return t.give(x);
   Axes axes(x.rank());
   std::copy_n(x.axes.begin(), 2, axes.begin());
   t.give(x * affine(coin_tosses(t, axes, kept), kept > 0 ? 1 / kept : 0));

@@ -16,20 +16,9 @@ void reshaping(Translator& t) {
   t.give(reshaped(t.tensor(), t.result_shape()));
 }
 
-// Tokens that are repeated to the size of the example's batch, like a ViT's class token, are one for each
-// image.
-void give_repeated(Translator& t, Value x) {
-  if (!x.batched && x.rank() == 3 && x.size(0) == t.example_batch() && x.axes[0].size() == 1 &&
-      x.axes[0][0].stride == 0) {
-    x.axes[0][0].batch = true;
-    x = for_every_image(x);
-  }
-  t.give(x);
-}
-
 void expanding(Translator& t) {
   if (t.has("other")) t.shape_of("other");
-  give_repeated(t, expanded(t.tensor(), t.result_shape()));
+  t.give(expanded(t.tensor(), t.result_shape()));
 }
 
 void add_axis(Translator& t) {
@@ -185,10 +174,10 @@ void repeating(Translator& t) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (const int64_t times = shape[axis] / x.size(axis); times > 1) {
       if (x.size(axis) == 1) x.axes[axis].clear();
-      x.axes[axis].insert(x.axes[axis].begin(), Loop{times});
+      x.axes[axis].insert(x.axes[axis].begin(), repeats(times)[0]);
     }
   }
-  give_repeated(t, x);
+  t.give(x);
 }
 
 // Each of these splits axes, puts them in another order, and joins them again.

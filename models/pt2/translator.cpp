@@ -110,9 +110,10 @@ void Translator::name_results() {
   if (call().in_place || view_rules().contains(call().name)) {
     const std::string& input = tensor_name("self");
     const auto found = values_.find(input);
-    // These copy a tensor that does not lie in row-major order.
-    const bool copies = !traced(input).contiguous &&
-                        (call().name == "contiguous" || call().name == "reshape" || call().name == "flatten");
+    // These copy a tensor into row-major order where no view of it will do.
+    const bool copies =
+        (call().name == "contiguous" || call().name == "reshape" || call().name == "flatten") &&
+        !traced(input).contiguous && result_count() == 1 && traced(call().outputs[0]).contiguous;
     if (!copies) memory = found == values_.end() ? lasting_memory : found->second.memory;
   }
   if (call().in_place && !view_rules().contains(call().name)) {

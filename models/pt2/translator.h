@@ -60,6 +60,7 @@ class Translator {
 
   size_t result_count() const { return call().outputs.size(); }
   const Shape& result_shape(size_t result = 0) const;
+  bool result_forks() { return result_count() == 1 && readers_[call().outputs[0]] > 1; }
   void give(Value result) { results_.push_back(std::move(result)); }
 
   // Whether a batch norm or a dropout that has this flag is to train.

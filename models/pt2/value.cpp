@@ -16,9 +16,9 @@ Axis simplified(const Axis& axis) {
   Axis loops;
   for (const Loop& loop : axis) {
     if (loop.size == 1 && !(loop.batch && length(axis) == 1)) continue;
-    if (!loops.empty() && !loops.back().batch && !loop.batch &&
+    if (!loops.empty() && !loops.back().batch && !loop.batch && loops.back().same == loop.same &&
         loops.back().stride == loop.size * loop.stride) {
-      loops.back() = {loops.back().size * loop.size, loop.stride};
+      loops.back() = {loops.back().size * loop.size, loop.stride, false, loop.same};
     } else {
       loops.push_back(loop);
     }
@@ -27,7 +27,11 @@ Axis simplified(const Axis& axis) {
 }
 
 Value compacted(const Value& x, const Order& order) {
-  return laid_out(dense(x, order), x.batched, x.axes, order);
+  Axes axes = x.axes;
+  for (Axis& axis : axes) {
+    for (Loop& loop : axis) loop.same = false;  // so that the loops of an axis become one
+  }
+  return laid_out(dense(x, order), x.batched, axes, order);
 }
 
 int64_t base_per_image(const Value& x) { return x.base.type().elements() / x.images(); }
@@ -48,7 +52,7 @@ std::optional<Axes> regrouped(const Axes& axes, const Shape& shape) {
         axis.push_back(*next++);
       } else if (!next->batch && next->size % wanted == 0) {
         next->size /= wanted;
-        axis.push_back({std::exchange(wanted, 1), next->stride * next->size});
+        axis.push_back({std::exchange(wanted, 1), next->stride * next->size, false, next->same});
       } else if (after != loops.end() && simplified({*next, *after}).size() == 1) {
         *after = simplified({*next, *after})[0];
         ++next;
@@ -139,8 +143,9 @@ Shape dense_shape(const Value& x, const Order& order) {
 Tensor dense(const Value& x, const Order& order) {
   Axis loops;
   for (const int axis : order) {
-    std::ranges::copy_if(x.axes[axis], std::back_inserter(loops),
-                         [](const Loop& loop) { return !loop.batch; });
+    for (const Loop& loop : x.axes[axis]) {
+      if (!loop.batch) loops.push_back({loop.size, loop.stride});
+    }
   }
   Shape distinct{x.images()};
   Shape repeated{x.images()};
@@ -171,14 +176,6 @@ Tensor spread(Tensor x, Shape from, const Shape& to) {
     x = repeated(reshape(x, {outer, 1, inner}),
                  {x.dtype(), inner == 1 ? Shape{outer, 1, to[axis]} : Shape{outer, to[axis], inner}});
   }
-  return x;
-}
-
-Value for_every_image(Value x) {
-  if (x.batched) return x;
-  const int64_t elements = x.base.type().elements();
-  x.batched = true;
-  x.base = spread(x.base, {1, elements}, {x.images(), elements});
   return x;
 }
 
@@ -233,7 +230,7 @@ Value expanded(Value x, const Shape& shape) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (x.size(axis) == shape[axis]) continue;
     require(x.size(axis) == 1, shapes_differ);
-    x.axes[axis] = axis_of(shape[axis]);
+    x.axes[axis] = repeats(shape[axis]);
   }
   return x;
 }
@@ -267,7 +264,7 @@ Value flipped(Value x, int axis) {
 }
 
 Value filled(Graph& graph, float number, const Shape& shape) {
-  return {constant(graph, {DType::f32, {1}}, number), false, 0, axes_of(shape)};
+  return expanded({constant(graph, {DType::f32, {1}}, number)}, shape);
 }
 
 }  // namespace dpdemo::pt2

@@ -22,6 +22,7 @@ struct Loop {
   int64_t size = 1;
   int64_t stride = 0;  // in elements; 0 repeats one
   bool batch = false;  // it goes through the example's images, and has no stride
+  bool same = false;   // it comes from a repetition, so every step along it meets the same numbers
 };
 
 using Axis = std::vector<Loop>;
@@ -35,6 +36,7 @@ int64_t per_image(const Axis& axis);
 // Whether walking along the axis goes from one image to another.
 bool crosses_images(const Axis& axis);
 inline Axis axis_of(int64_t size) { return size == 1 ? Axis{} : Axis{{size}}; }
+inline Axis repeats(int64_t times) { return times == 1 ? Axis{} : Axis{{.size = times, .same = true}}; }
 Axes axes_of(const Shape& shape);
 Order row_major(size_t rank);
 
@@ -68,8 +70,6 @@ Shape dense_shape(const Value& x, const Order& order);
 Tensor dense(const Value& x, const Order& order);
 // Repeats a tensor of the sizes `from` along those that are 1.
 Tensor spread(Tensor x, Shape from, const Shape& to);
-// A copy for each image, of a value that is the same for all.
-Value for_every_image(Value x);
 // For a function of each element by itself. A random one must see each copy of a repeated element.
 Value each_element(Value x, const std::function<Tensor(Tensor)>& function, bool random = false);
 

@@ -82,6 +82,14 @@ TEST(Archive, AWeightMayNotReachPastItsBytes) {
       "lacks the values of '0.bias'");
 }
 
+TEST(Archive, ALastLayerIsReplacedOnlyIfItsShapesAgree) {
+  const auto edit = [](Edited& one) {
+    json& bias = one.documents[one.graph_path]["graph_module"]["graph"]["tensor_values"].at("p_fc_bias");
+    bias["sizes"] = bias["strides"] = json::array();
+  };
+  expect_refusal("functional", edit, "export it with 7");
+}
+
 TEST(Archive, AnArgumentThatNoRuleReadsIsRefused) {
   const auto edit = [](Edited& one) {
     one.first_call("avg_pool2d.default")["inputs"].push_back(
@@ -109,6 +117,7 @@ TEST(Archive, ATensorThatWasChangedThroughAnotherNameIsNotRead) {
     one.first_call("silu.default")["target"] = "torch.ops.aten.silu_.default";
   };
   expect_refusal("functional", edit, "changed in place through another view");
+  EXPECT_THAT(Edited("stale").refusal(), testing::HasSubstr("changed in place through another view"));
 }
 
 // Any other exception, or a crash, fails this. scripts/fuzz goes further, under sanitizers.

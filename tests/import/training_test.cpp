@@ -81,7 +81,7 @@ TEST_P(Imported, PredictsAsPyTorchDoes) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Styles, Imported,
-                         testing::Combine(testing::Values("sequential", "functional", "attention"),
+                         testing::Combine(testing::Values("sequential", "functional", "attention", "corners"),
                                           testing::Values("cpu", "cuda")),
                          [](const auto& one) {
                            return std::get<0>(one.param) + "_" + std::get<1>(one.param);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <numeric>
 
 #include "backends/cuda/engine_cache.h"
 #include "backends/cuda/event.h"
@@ -34,7 +35,11 @@ int64_t images_at_once(const Array& x, const Array& w, const Array& y, int64_t w
   const int64_t images = x.shape.at(0);
   const int64_t room = workspace_bytes - fp32_filter_copies * w.bytes();
   const int64_t most = room / ((x.bytes() + y.bytes()) / images);
-  return most < 1 ? images : divide_up(images, divide_up(images, most));
+  if (most < 1 || most >= images) return images;
+  // Each part should start at a multiple of 16 bytes, or most engines drop out.
+  const int64_t aligned = 16 / std::gcd(int64_t{16}, std::gcd(x.bytes() / images, y.bytes() / images));
+  const int64_t step = most < aligned ? 1 : aligned;
+  return round_up(divide_up(images, divide_up(images, most / step * step)), step);
 }
 
 }  // namespace
