@@ -13,11 +13,12 @@ using Word = std::conditional_t<Count == 1, T, uint4>;
 // leaves it a size of 1.
 inline std::vector<op::Run> merged_runs(const op::Selection& selection) {
   std::vector<op::Run> runs{{1, 1}};
-  for (auto run = selection.runs.rbegin(); run != selection.runs.rend(); ++run) {
-    if (run->stride == runs.back().size * runs.back().stride) {
-      runs.back().size *= run->size;
-    } else if (run->size != 1) {
-      runs.push_back(*run);
+  for (size_t i = selection.runs.size(); i-- > 0;) {
+    const op::Run& run = selection.runs[i];
+    if (run.stride == runs.back().size * runs.back().stride) {
+      runs.back().size *= run.size;
+    } else if (run.size != 1) {
+      runs.push_back(run);
     }
   }
   return runs;

@@ -51,8 +51,8 @@ Model find_model(const std::string& name) {
   }
   fail(Failure::input,
        "--model: there is no model '{}'. Choose one of {}, a network file that ends in .toml, or a "
-       "network from torch.export.save that ends in .pt2.", name,
-       names);
+       "network from torch.export.save that ends in .pt2.",
+       name, names);
 }
 
 }  // namespace dpdemo

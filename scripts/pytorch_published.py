@@ -91,9 +91,11 @@ def check_published(command: list[str], way: str, write_data: Callable[[Path, in
         write_data(folder / "data", CLASSES)
         file = f"{AWKWARD_NAME}.pth"
         WAYS[way](net, folder / file)
-        flags = "--model resnet18 --data data --batch 2 --steps 1 --lr 0 --freeze backbone --out run".split()
+        flags = "--model resnet18 --data data --batch 2 --steps 1 --lr 0 --freeze backbone --out run"
         for _ in range(3):  # at most a conversion and a choice between networks
-            run = subprocess.run([*command, *flags, f"--init={file}"], cwd=folder, capture_output=True, text=True)
+            run = subprocess.run(
+                [*command, *flags.split(), f"--init={file}"], cwd=folder, capture_output=True, text=True
+            )
             if run.returncode != 2:
                 break
             file = follow_advice(run.stderr, folder)

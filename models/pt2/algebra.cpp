@@ -161,13 +161,14 @@ Value reduced(const Value& x, const Order& axes, const std::function<Tensor(Tens
     if (stretch > 1) tensor = reduce(tensor, {tensor.type().elements() / stretch / inner, stretch, inner});
     stretch = 1;
   };
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    if (std::ranges::count(axes, *axis) > 0) {
-      require_one_image(left[*axis]);
-      stretch *= length(std::exchange(left[*axis], {}));
-    } else if (per_image(left[*axis]) > 1) {
+  for (size_t place = order.size(); place-- > 0;) {
+    const int axis = order[place];
+    if (std::ranges::count(axes, axis) > 0) {
+      require_one_image(left[axis]);
+      stretch *= length(std::exchange(left[axis], {}));
+    } else if (per_image(left[axis]) > 1) {
       finish_stretch();
-      inner *= per_image(left[*axis]);
+      inner *= per_image(left[axis]);
     }
   }
   finish_stretch();

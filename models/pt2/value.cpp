@@ -107,11 +107,12 @@ void require(bool condition, const char* otherwise) {
 
 Value laid_out(Tensor tensor, bool batched, Axes axes, const Order& order) {
   int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    for (auto loop = axes[*axis].rbegin(); loop != axes[*axis].rend(); ++loop) {
-      if (!loop->batch) loop->stride = std::exchange(stride, stride * loop->size);
+  for (size_t place = order.size(); place-- > 0;) {
+    Axis& axis = axes[order[place]];
+    for (size_t i = axis.size(); i-- > 0;) {
+      if (!axis[i].batch) axis[i].stride = std::exchange(stride, stride * axis[i].size);
     }
-    axes[*axis] = simplified(axes[*axis]);
+    axis = simplified(axis);
   }
   Value value{tensor, batched, 0, std::move(axes)};
   require(stride == base_per_image(value), shapes_differ);

@@ -145,7 +145,7 @@ def dcgan_discriminator() -> nn.Module:
 
 
 # Each with its input's shape and its number of classes.
-CLASSIFIERS = {
+CLASSIFIERS: dict[str, tuple[Callable[[], nn.Module], tuple[int, int, int], int]] = {
     "cnn": (cnn, (1, 28, 28), 10),
     "resnet18": (lambda: resnet((2, 2, 2, 2), bottleneck=False), (3, 224, 224), 1000),
     "resnet50": (lambda: resnet((3, 4, 6, 3), bottleneck=True), (3, 224, 224), 1000),

@@ -17,7 +17,7 @@ bool is_named(const Graph& graph, const Variable& variable, const std::string& n
 // batch norm that is used several times is a sum.
 void use_running_statistics(Graph& graph, const Variable& running, TensorId change) {
   const auto place = graph.nodes.begin() + graph.writers()[change];
-  const Node source = *place;
+  const Node source = std::move(*place);
   graph.nodes.erase(place);
   if (std::holds_alternative<op::Add>(source.op)) {
     for (const TensorId part : source.in) use_running_statistics(graph, running, part);

@@ -150,15 +150,15 @@ class LearnerBuilder {
   // Most networks have one momentum throughout, and then one launch moves them all.
   void group_running_statistics() {
     FlatRange group;
-    for (auto entry = order_.position.rbegin(); entry != order_.position.rend(); ++entry) {
-      const Variable& variable = graph_.variables[entry->first];
-      if (variable.kind != Variable::Kind::running) continue;
+    for (int index = static_cast<int>(graph_.variables.size()) - 1; index >= 0; --index) {
+      const Variable& variable = graph_.variables[index];
+      if (variable.kind != Variable::Kind::running || !order_.position.contains(index)) continue;
       const auto& move = std::get<op::MoveAverage>(variable.follow);
       if (own_.running.empty() || own_.running.back().move.momentum != move.momentum) {
         own_.running.emplace_back();
-        group = {entry->second, 0};
+        group = {order_.position.at(index), 0};
       }
-      group.count += round_up(type_of(entry->first).elements(), granule);
+      group.count += round_up(type_of(index).elements(), granule);
       own_.running.back() = {move, part(sums_, group), values(group)};
     }
   }

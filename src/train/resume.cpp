@@ -43,7 +43,7 @@ std::string tensor_mismatch(const Checkpoint& checkpoint, const Plan& plan) {
 // The flags that start a new run like the one in the job's folder: from its weights, if the job can use
 // those.
 std::string new_run_flags(const Job& job) {
-  const std::string config = "--config " + path_word(job.folder / "config.toml");
+  std::string config = "--config " + path_word(job.folder / "config.toml");
   try {
     check_init_file(job.folder / weights_file, job.plan.graph, job.recipe->card(job.data));
     return config + " --init " + path_word(job.folder / weights_file);

@@ -69,12 +69,15 @@ void PrintTo(const Scene& scene, std::ostream* out) { *out << scene.name; }
 // What differs from one run on the CPU to the next.
 void drop_measurements(nlohmann::json& value) {
   static const std::regex measured(
-      ".*(second|speedup$|efficiency|spread|peak|idle_share|_split|advice|noisy|free_bytes|profile|value|"
-      "capacity_source).*");
+      ".*(second|speedup$|efficiency|spread|peak|idle_share|_split|advice|noisy|free_bytes|profile|value).*");
   if (!value.is_structured()) return;
   for (const auto& [key, item] : value.items()) {
     const bool free_memory = key == "capacity_bytes" && item > (int64_t{2} << 30);  // no cap here is so high
     if (free_memory || (!item.is_null() && std::regex_match(key, measured))) item = "measured";
+    // A sweep caps each run at what was free a moment before, which may be more or less than is free now.
+    if (key == "capacity_source" &&
+        std::regex_search(item.get<std::string>(), std::regex("free RAM|--memory")))
+      item = "measured";
     if (key == "proof") item = item.get<std::string>().substr(0, 8);
     drop_measurements(item);
   }

@@ -181,7 +181,8 @@ TEST_F(Csv, ALoneNameAboveOrBelowTheClassesMayBeASummary) {
   std::string rows;
   for (int i = 0; i < 12; ++i) rows += fmt::format("{},{},0,51,255\n", i % 2 == 0 ? "cat" : "dog", i);
   const std::string lone = "Mediana,5,0,51,250\n";
-  for (const std::string& text : {header_ + lone + rows, header_ + rows + lone}) {
+  const std::vector<std::string> texts{header_ + lone + rows, header_ + rows + lone};
+  for (const std::string& text : texts) {
     expect_refused([&] { open(text); }, "'Mediana' is on no other row", "--skip-bad");
     EXPECT_THAT(open(text, /*skip_bad=*/true).classes, ElementsAre("cat", "dog"));
   }

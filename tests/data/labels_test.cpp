@@ -16,8 +16,8 @@ TEST_F(LabelTables, AreReadHoweverTheyWereSaved) {
   for (const char* table : {
            "file,label\n01.png,cat\n02.png,dog\n03.png,dog\n04.png,cat\n",
            "04.png,cat\n03.png,dog\n02.png,dog\n01.png,cat",
-           "\xef\xbb\xbfsep=;\r\nMy pets;;\r\n\r\nArt;Datei;\r\n\"cat\";01;\r\ndog "
-           ";02;\r\n;;\r\ndog;03;\r\ncat;04;\r\n",
+           ("\xef\xbb\xbfsep=;\r\nMy pets;;\r\n\r\nArt;Datei;\r\n\"cat\";01;\r\ndog "
+            ";02;\r\n;;\r\ndog;03;\r\ncat;04;\r\n"),
            "id\tpet\n1\tcat\n2\tdog\n3\tdog\n4\tcat\nTotal\t4\n",
            "# by Ann\nimages/01.png cat\n./images/02.png  dog\n03.PNG dog\n04.jpg cat\n",
            "path,Class "

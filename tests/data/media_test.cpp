@@ -251,9 +251,10 @@ TEST_F(Recordings, AWavFromAPipeIsWholeWhateverLengthItGives) {
   const std::string padding = "JUNK" + little_endian_bytes(5000, 4) + std::string(5000, '\0');
   const std::string unknown = little_endian_bytes(0xffff'ffff, 4);
   const std::string no_lengths = "ds64" + little_endian_bytes(28, 4) + std::string(28, '\0');
-  for (const std::string& header :
-       {"RIFF" + unknown + "WAVE" + format + padding + "data" + little_endian_bytes(0, 4),
-        "RF64" + unknown + "WAVE" + no_lengths + format + "data" + unknown}) {
+  const std::vector<std::string> headers{
+      "RIFF" + unknown + "WAVE" + format + padding + "data" + little_endian_bytes(0, 4),
+      "RF64" + unknown + "WAVE" + no_lengths + format + "data" + unknown};
+  for (const std::string& header : headers) {
     EXPECT_EQ(spectrogram(write("b.wav", header + sound.substr(44))), expected) << header.substr(0, 4);
   }
   expect_refused([&] { spectrogram(write("b.wav", sound.substr(0, sound.size() - 100))); }, "b.wav",
