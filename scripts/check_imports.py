@@ -67,7 +67,7 @@ FAMILIES: dict[str, Maker] = {
     "densenet": partial(models.DenseNet, 16, (2, 3, 3, 2), 32),
     "squeezenet": models.squeezenet1_1,
     "shufflenet": models.shufflenet_v2_x0_5,
-    "googlenet": partial(models.googlenet, init_weights=True),
+    "googlenet": partial(models.googlenet, init_weights=False),
     "convnext": partial(
         models.ConvNeXt,
         [models.convnext.CNBlockConfig(24, 48, 2), models.convnext.CNBlockConfig(48, None, 2)],

@@ -102,6 +102,7 @@ class Training(InScratchFolder):
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
         )
         self.addCleanup(python.communicate)
         self.addCleanup(python.kill)
