@@ -10,10 +10,10 @@ namespace dpdemo {
 namespace {
 
 // What a sample draws random numbers for.
-enum Choice : uint64_t { device_key, mirror, shift_down, shift_right };
+enum SampleDraw : uint64_t { device_key, mirror, shift_down, shift_right };
 
 // Padding by an eighth of the side and cropping at a random place moves the image by up to that eighth.
-int random_shift(uint64_t key, Choice choice, int side) {
+int random_shift(uint64_t key, SampleDraw choice, int side) {
   const int padding = side / 8;
   return static_cast<int>(random_bits(key, choice) % (2 * padding + 1)) - padding;
 }

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "core/error.h"
+#include "lab/class_numbers.h"
 #include "lab/machine.h"
 #include "train/resume.h"
 
@@ -21,8 +22,8 @@ int64_t staging_bytes(const Graph& graph) {
 }  // namespace
 
 struct Setup::Shared {
-  // By all that data_request reads.
-  using DataKey = std::tuple<std::string, std::string, std::string, int, int, bool>;
+  // By all that decides how the data is read.
+  using DataKey = std::tuple<std::string, std::string, std::string, std::string, int, int, bool>;
 
   const Model& model_named(const std::string& name) {
     if (!models.contains(name)) models.emplace(name, find_model(name));
@@ -49,11 +50,13 @@ Setup::Setup(RunConfig given, Purpose for_what, std::shared_ptr<Shared> shared)
   divide_batch(layout);  // so that a bad batch is refused before any data is read
 
   DataRequest wanted = data_request(config, model);
-  auto& dataset = shared_->datasets[{config.model, wanted.source, config.labels, wanted.resolution,
-                                     wanted.channels, wanted.skip_bad}];
+  auto& dataset = shared_->datasets[{config.model, config.init, wanted.source, config.labels,
+                                     wanted.resolution, wanted.channels, wanted.skip_bad}];
   if (!dataset) {
     if (!config.resume.empty()) read_data_as_before(wanted, config.resume);
-    dataset = std::make_shared<const Dataset>(open_dataset(wanted));
+    Dataset opened = open_dataset(wanted);
+    keep_class_numbers(opened, config, model);
+    dataset = std::make_shared<const Dataset>(std::move(opened));
   }
   data = dataset;
 

@@ -65,6 +65,10 @@ bool InitFile::in_head(const Variable& variable) const {
          variable.file_shape[0] == std::ssize(rows_);
 }
 
+bool InitFile::has_numbered_rows() const {
+  return stored_classes_ == std::ssize(rows_) && (!card_ || are_unnamed(card_->classes));
+}
+
 int64_t InitFile::kept_classes() const { return std::ssize(rows_) - std::ranges::count(rows_, -1); }
 
 // Names decide where both sides have them. Otherwise only the same number of classes can be the same classes.

@@ -23,6 +23,8 @@ class InitFile {
   bool supplies(const Variable& variable) const {
     return variable.saved && (!in_head(variable) || kept_classes() > 0);
   }
+  // Whether its last layer has as many rows as there are classes, and no names for them.
+  bool has_numbered_rows() const;
   // `fresh` gives the values for the classes that the file does not know.
   std::vector<float> read(const Placement& placement, std::vector<std::string> names,
                           const std::function<std::vector<float>()>& fresh) const;

@@ -149,6 +149,18 @@ TEST_F(Import, OtherDataIsResizedAndGetsAFreshLastLayer) {
   EXPECT_THAT(refusal(flags + "--resolution 32"), HasSubstr("was exported for images of 16x20 colour"));
 }
 
+TEST_F(Import, LabelsWithGapsKeepALastLayerThatHasTheirNumbers) {
+  scratch_.write("few.csv", "label,a,b,c,d\n9,0,9,99,255\n4,1,2,3,4\n9,7,7,7,7\n4,5,6,7,8\n");
+  const std::string few = flags_for("attention") + "--data few.csv --steps 1 --lr 1e-30 ";
+  const std::vector<float> head = recorded("attention", "before.").at("head.weight");
+  EXPECT_EQ(on_cpu(few + "--out run").weights.at("head.weight"), head);
+  EXPECT_EQ(train(scratch_, "--resume run --steps 2").weights.at("head.weight"), head);
+  EXPECT_EQ(on_cpu(few + "--init run/model.safetensors").weights.at("head.weight"), head);
+  // With no such weights, only the labels that occur are classes.
+  scratch_.write("net.toml", "layers = [{ type = 'linear' }]");
+  EXPECT_EQ(on_cpu(few + "--model net.toml").summary["classes"].size(), 2);
+}
+
 TEST_F(Import, InitOverridesTheArchivesWeights) {
   const Weights first = on_cpu(flags_for("functional") + "--out run").weights;
   const Weights second =
