@@ -20,8 +20,8 @@ TEST_F(LabelTables, AreReadHoweverTheyWereSaved) {
             ";02;\r\n;;\r\ndog;03;\r\ncat;04;\r\n"),
            "id\tpet\n1\tcat\n2\tdog\n3\tdog\n4\tcat\nTotal\t4\n",
            "# by Ann\nimages/01.png cat\n./images/02.png  dog\n03.PNG dog\n04.jpg cat\n",
-           "path,Class "
-           "Name\nC:\\me\\pics\\01.png,cat\n/home/me/02.png,dog\n03.png,dog\n04.png,cat\n04.png,cat\n",
+           ("path,Class Name\nC:\\me\\pics\\01.png,cat\n/home/me/02.png,dog\n"
+            "03.png,dog\n04.png,cat\n04.png,cat\n"),
            ",id,pet\n0,4,cat\n1,2,dog\n2,3,dog\n3,1,cat\n",
            "\"id\",\"pet\"\n\"1\",4,\"cat\"\n\"2\",2,\"dog\"\n\"3\",3,\"dog\"\n\"4\",1,\"cat\"\n",
            "0,1\n01.png,cat\n02.png,dog\n03.png,dog\n04.png,cat\n",
