@@ -72,7 +72,8 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
   std::vector<std::string> words(argv + 1, argv + argc);
   // The first word is the command, unless it is a flag.
   const bool named = !words.empty() && !words[0].starts_with('-');
-  const Command& command = find_command(named ? words[0] : "train");
+  const std::string name = named ? words[0] : "train";
+  const Command& command = find_command(name);
   if (named) words.erase(words.begin());
   Invocation invocation{command.name};
 
