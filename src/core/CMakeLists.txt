@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "toml_reader.cpp$")
-dpdemo_library(core SOURCES ${sources} USES fmt::fmt)
+find_package(Iconv REQUIRED) # part of glibc, but a library of its own in conda
+dpdemo_library(core SOURCES ${sources} USES fmt::fmt PRIVATE Iconv::Iconv)
 
 find_package(tomlplusplus 3 REQUIRED)
 dpdemo_library(toml SOURCES toml_reader.cpp USES dpdemo_core PRIVATE tomlplusplus::tomlplusplus)
