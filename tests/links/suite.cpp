@@ -195,7 +195,9 @@ TEST_P(Links, MessagesGoRoundARing) {
     const int next = (host.rank() + 1) % 3;
     const int previous = (host.rank() + 2) % 3;
     const std::vector<float> result = floats.after(pattern({host.rank()}, many), [&] {
-      for (const auto& [at, count] : {std::pair<int64_t, int64_t>{3, many - 3}, {0, 3}}) {
+      // A link waits for a peer's first message, so it takes more to see one that returns too early.
+      for (int64_t at = 8; at >= 0; --at) {
+        const int64_t count = at == 8 ? many - at : 1;
         if (host.rank() == 0) device.link().send(floats.bytes() + 4 * at, 4 * count, next);
         device.link().receive(floats.bytes() + 4 * (many + at), 4 * count, previous);
         if (host.rank() != 0) device.link().send(floats.bytes() + 4 * at, 4 * count, next);
