@@ -138,8 +138,9 @@ class Sorter {
     std::vector<Folder> training = find_parts(top, Part::train);
     std::vector<Folder> tests = find_parts(top, Part::validation);
     std::ranges::move(find_parts(top, Part::test), std::back_inserter(tests));
-    std::ranges::stable_partition(
-        tests, [&](const Folder& test) { return !is_rare_part_name(test.path.substr(top.path.size())); });
+    std::stable_partition(tests.begin(), tests.end(), [&](const Folder& test) {
+      return !is_rare_part_name(test.path.substr(top.path.size()));
+    });
     if (training.empty() && !trusting_ && !tests.empty() && repeats_classes_of(top, tests[0])) {
       training.push_back(top.only(
           [&](const std::string& name) { return !is_part_name(name) || !top.enter(name).holds_folders(); }));
