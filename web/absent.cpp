@@ -25,37 +25,12 @@ namespace {
   fail(Failure::input, "this page cannot read data or runs. Use --data synthetic, with --resolution.");
 }
 
-class Browser final : public World {
- public:
-  int process() const override { return 0; }
-  const std::vector<std::string>& machines() const override { return machines_; }
-  int process_of(int /*rank*/) const override { return 0; }
-  bool forks_ranks() const override { return true; }
-  std::vector<std::string> gather(const std::string& own) override { return {own}; }
-  std::vector<std::string> run(const Launch& /*launch*/, const LinkedBody& /*body*/) override {
-    no_devices();
-  }
-  std::string transport_name() const override { return "shared memory"; }
-  std::string relaunch_hint() const override { return ""; }
-
- private:
-  std::vector<std::string> machines_{"browser"};
-};
-
 }  // namespace
 
 // NOLINTBEGIN(readability-named-parameter, readability-convert-member-functions-to-static)
-World& world() {
-  static Browser browser;
-  return browser;
-}
-bool World::spans_machines() const { return false; }
-void World::require_ranks(int) const {}
-std::vector<std::string> World::ask_each(int ranks, const std::function<std::string(int)>& answer) {
-  std::vector<std::string> answers(ranks);
-  for (int rank = 0; rank < ranks; ++rank) answers[rank] = answer(rank);
-  return answers;
-}
+std::vector<std::string> run_forked(const Launch&, const LinkedBody&) { no_devices(); }
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+std::unique_ptr<Device> open_device(DeviceOptions, int, std::span<const DeviceOptions>) { no_devices(); }
 Launched how_launched() { return {}; }
 int run_in_cluster(double, const std::function<void(const Error&)>&, const std::function<int()>&) {
   no_devices();

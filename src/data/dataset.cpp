@@ -80,25 +80,33 @@ void prepare_array(const DataRequest& request, Dataset& data) {
   data.shape = wanted;
 }
 
-class Subset final : public Images {
+struct Member {
+  int64_t index = 0;
+  int32_t label = 0;
+};
+
+// Some or all of a set of images, under labels of their own.
+class Selection final : public Images {
  public:
-  Subset(std::shared_ptr<const Images> all, std::vector<int64_t> indexes)
-      : all_(std::move(all)), indexes_(std::move(indexes)) {
-    std::ranges::sort(indexes_);
+  Selection(std::shared_ptr<const Images> all, std::vector<Member> members)
+      : all_(std::move(all)), members_(std::move(members)) {
+    std::ranges::sort(members_, {}, &Member::index);
   }
 
-  int64_t size() const override { return std::ssize(indexes_); }
-  int32_t label(int64_t index) const override { return all_->label(indexes_[index]); }
-  void read(int64_t index, std::span<uint8_t> pixels) const override { all_->read(indexes_[index], pixels); }
+  int64_t size() const override { return std::ssize(members_); }
+  int32_t label(int64_t index) const override { return members_[index].label; }
+  void read(int64_t index, std::span<uint8_t> pixels) const override {
+    all_->read(members_[index].index, pixels);
+  }
   bool reads_quickly() const override { return all_->reads_quickly(); }
   std::optional<ImageShape> read_whole(int64_t index, int side, std::span<uint8_t> pixels) const override {
-    return all_->read_whole(indexes_[index], side, pixels);
+    return all_->read_whole(members_[index].index, side, pixels);
   }
-  uint64_t stamp(int64_t index) const override { return all_->stamp(indexes_[index]); }
+  uint64_t stamp(int64_t index) const override { return all_->stamp(members_[index].index); }
 
  private:
   std::shared_ptr<const Images> all_;
-  std::vector<int64_t> indexes_;
+  std::vector<Member> members_;
 };
 
 void warn_of_lone_samples(Dataset& data) {
@@ -118,12 +126,15 @@ void warn_of_lone_samples(Dataset& data) {
 
 // A tenth of each class. The seed is fixed, so that runs with any --seed are tested on the same images.
 void hold_back_test_set(Dataset& data) {
-  std::vector<std::vector<int64_t>> classes(data.classes.size());
-  for (int64_t i = 0; i < data.train->size(); ++i) classes[data.train->label(i)].push_back(i);
-  std::vector<int64_t> train;
-  std::vector<int64_t> test;
+  std::vector<std::vector<Member>> classes(data.classes.size());
+  for (int64_t i = 0; i < data.train->size(); ++i) {
+    const int32_t label = data.train->label(i);
+    classes[label].push_back({i, label});
+  }
+  std::vector<Member> train;
+  std::vector<Member> test;
   for (size_t label = 0; label < classes.size(); ++label) {
-    std::vector<int64_t>& members = classes[label];
+    std::vector<Member>& members = classes[label];
     const uint64_t key = random_bits(random_key(0, Draw::split), label);
     for (size_t left = (members.size() + 5) / 10; left > 0; --left) {
       std::swap(members[random_bits(key, left) % members.size()], members.back());
@@ -139,8 +150,8 @@ void hold_back_test_set(Dataset& data) {
   data.origins.test = fmt::format("a tenth of each class, held back: {} of {}",
                                   format_count(std::ssize(test)), format_count(data.train->size()));
   const std::shared_ptr<const Images> all = std::move(data.train);
-  data.train = std::make_unique<Subset>(all, std::move(train));
-  data.test = std::make_unique<Subset>(all, std::move(test));
+  data.train = std::make_unique<Selection>(all, std::move(train));
+  data.test = std::make_unique<Selection>(all, std::move(test));
 }
 
 }  // namespace
@@ -149,6 +160,17 @@ std::vector<std::string> numbered_classes(int count) {
   std::vector<std::string> classes(count);
   for (int label = 0; label < count; ++label) classes[label] = std::to_string(label);
   return classes;
+}
+
+void renumber_classes(Dataset& data, const std::vector<int32_t>& numbers) {
+  for (std::unique_ptr<Images>* part : {&data.train, &data.test}) {
+    if (!*part) continue;
+    std::vector<Member> members((*part)->size());
+    for (int64_t i = 0; i < std::ssize(members); ++i) members[i] = {i, numbers[(*part)->label(i)]};
+    *part = std::make_unique<Selection>(std::move(*part), std::move(members));
+  }
+  data.classes = numbered_classes(numbers.back() + 1);
+  std::erase_if(data.notes, [](const std::string& note) { return note.starts_with(packed_labels_note); });
 }
 
 Preprocessing choose_preprocessing(const DataRequest& request, Preprocessing natural) {

@@ -89,6 +89,13 @@ struct DataRequest {
 // "0", "1" and so on, for data whose classes have no names.
 std::vector<std::string> numbered_classes(int count);
 
+// How the note opens which says that labels with gaps were packed.
+constexpr std::string_view packed_labels_note = "The labels run from";
+
+// Gives each class the label that `numbers`, which rise, has for it. The numbers between them are empty
+// classes.
+void renumber_classes(Dataset& data, const std::vector<int32_t>& numbers);
+
 // What the request makes of data that would be prepared as `natural` if nothing were asked.
 Preprocessing choose_preprocessing(const DataRequest& request, Preprocessing natural);
 

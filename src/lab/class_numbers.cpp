@@ -14,25 +14,6 @@ namespace {
 
 constexpr int most_numbered_classes = 100'000;
 
-class Renumbered final : public Images {
- public:
-  Renumbered(std::unique_ptr<Images> images, std::vector<int32_t> numbers)
-      : images_(std::move(images)), numbers_(std::move(numbers)) {}
-
-  int64_t size() const override { return images_->size(); }
-  int32_t label(int64_t index) const override { return numbers_[images_->label(index)]; }
-  void read(int64_t index, std::span<uint8_t> pixels) const override { images_->read(index, pixels); }
-  bool reads_quickly() const override { return images_->reads_quickly(); }
-  std::optional<ImageShape> read_whole(int64_t index, int side, std::span<uint8_t> pixels) const override {
-    return images_->read_whole(index, side, pixels);
-  }
-  uint64_t stamp(int64_t index) const override { return images_->stamp(index); }
-
- private:
-  std::unique_ptr<Images> images_;
-  std::vector<int32_t> numbers_;
-};
-
 // None, unless the classes are rising numbers.
 std::vector<int32_t> numbers_in(const std::vector<std::string>& classes) {
   std::vector<int32_t> numbers;
@@ -78,11 +59,7 @@ void keep_class_numbers(Dataset& data, const RunConfig& config, const Model& mod
   const int classes = numbers.back() + 1;
   if (!starts_with_numbered_rows(config, {model, data.shape, classes})) return;
 
-  for (std::unique_ptr<Images>* part : {&data.train, &data.test}) {
-    if (*part) *part = std::make_unique<Renumbered>(std::move(*part), numbers);
-  }
-  data.classes = numbered_classes(classes);
-  std::erase_if(data.notes, [](const std::string& note) { return note.starts_with("The labels run from"); });
+  renumber_classes(data, numbers);
   data.notes.push_back(
       fmt::format("The labels are taken as the numbers of the network's {} classes, of which {} occur.",
                   classes, numbers.size()));

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/half.h"
+#include "links/world.h"
 
 namespace dpdemo {
 namespace {
@@ -102,6 +103,15 @@ void HostLink::pass_on(std::span<const std::byte> outgoing, int to, std::span<st
       }
     });
   }
+}
+
+std::vector<std::string> run_forked(const Launch& launch, const LinkedBody& body) {
+  Channels channels(launch.ranks);  // made before the fork, so that all ranks have the same memory
+  const auto linked = [&](const Rank& rank) {
+    HostLink host(channels, rank.index(), launch.link_speed);
+    return body(rank, host);
+  };
+  return run_ranks(launch.ranks, linked, launch.timeout_seconds);
 }
 
 }  // namespace dpdemo

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <span>
-
 #include <optional>
+#include <span>
 
 #include "links/channels.h"
 #include "links/transport.h"

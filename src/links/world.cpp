@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "links/host_link.h"
-
 namespace dpdemo {
 namespace {
 
@@ -17,12 +15,7 @@ class OneMachine final : public World {
   std::vector<std::string> gather(const std::string& own) override { return {own}; }
 
   std::vector<std::string> run(const Launch& launch, const LinkedBody& body) override {
-    Channels channels(launch.ranks);  // made before the fork, so that all ranks have the same memory
-    const auto linked = [&](const Rank& rank) {
-      HostLink host(channels, rank.index(), launch.link_speed);
-      return body(rank, host);
-    };
-    return run_ranks(launch.ranks, linked, launch.timeout_seconds);
+    return run_forked(launch, body);
   }
 
   std::string transport_name() const override { return "shared memory"; }

@@ -18,6 +18,9 @@ struct Launch {
 using LinkedBody = std::function<std::string(const Rank&, Link& host)>;
 using DeviceBody = std::function<std::string(const Rank&, Device& device, Link& host)>;
 
+// Forks the ranks of one machine, with a link in shared memory (host_link.cpp).
+std::vector<std::string> run_forked(const Launch& launch, const LinkedBody& body);
+
 // The processes that run a command, and the way that they get a rank for each device. There are two worlds:
 //
 // - On one machine, one process runs the command. It forks the ranks, and they share memory.

@@ -19,7 +19,7 @@ namespace dpdemo {
 // to be complete, so they travel with the last bucket, unless that is rounded to 16 bits.
 Division whole_state(const FlatOrder& order, const Layout& layout) {
   Division division{.buckets = order.filter_groups, .updated = {order.filters, order.vectors}};
-  if (layout.replicas > 1 && (layout.buckets > 0 || layout.buckets_by_link)) {
+  if (layout.chooses_buckets()) {
     division.updated = order.filter_groups;  // so that the first need not wait for the last
     division.updated.push_back(order.vectors);
   }
@@ -50,20 +50,26 @@ View for_the_link(Draft& draft, const View& sums, const Seat& seat) {
   return narrow;
 }
 
+void from_the_link(Step& step, const std::vector<Arrival>& arrivals) {
+  step.draft.insert_after(step.computed_at.value_or(0));
+  for (const auto& [arrived, sums] : arrivals) {
+    if (arrived.dtype != DType::f32) step.draft.compute(op::Cast{}, {arrived}, {sums});
+  }
+}
+
 // The all-reduce runs on the link stream, so the backward pass goes on beside it. The optimizer reads the
 // same bytes, and that is what makes it wait (plan/events.cpp).
 void split_data(Step& step, const LearnerState& state, const Seat& seat) {
-  std::vector<std::pair<View, View>> to_widen;
+  std::vector<Arrival> arrivals;
   for (size_t index = 0; index < state.buckets.size(); ++index) {
     const Bucket& bucket = state.buckets[index];
     if (!step.summed_at[index]) continue;
     step.draft.insert_after(*step.summed_at[index]);
     const View sent = bucket.weights ? for_the_link(step.draft, bucket.sums, seat) : bucket.sums;
     step.draft.collective(Collective::Kind::all_reduce, sent, seat.replicas);
-    if (sent.dtype != DType::f32) to_widen.emplace_back(sent, bucket.sums);
+    arrivals.push_back({sent, bucket.sums});
   }
-  step.draft.insert_after(step.computed_at.value_or(0));
-  for (const auto& [narrow, sums] : to_widen) step.draft.compute(op::Cast{}, {narrow}, {sums});
+  from_the_link(step, arrivals);
 }
 
 }  // namespace dpdemo

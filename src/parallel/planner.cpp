@@ -186,7 +186,7 @@ class Planner {
                     .divide = [&](const FlatOrder& order) { return whole_state(order, layout_); },
                     .all_gradients = layout_.zero_stage() < 2,
                     .all_weights = layout_.zero_stage() < 3};
-    if (layout_.replicas > 1 && (layout_.buckets > 0 || layout_.buckets_by_link))
+    if (layout_.chooses_buckets())
       holding.buckets = [&](int64_t elements) { return bucket_count(elements, seat); };
     if (layout_.zero_stage() > 0) {
       holding.owners = layout_.replicas;

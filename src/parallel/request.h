@@ -33,6 +33,7 @@ struct Layout {
   bool buckets_by_link = false;  // as many as suit the link, in place of that number
 
   int devices() const { return replicas * stages * tensor; }
+  bool chooses_buckets() const { return replicas > 1 && (buckets > 0 || buckets_by_link); }
   // Into how many chunks the network is cut. --split may ask for more than two for each stage.
   int chunks() const {
     if (schedule.kind != Schedule::Kind::interleaved || stages == 1) return stages;

@@ -95,7 +95,7 @@ std::vector<Share> passing_weights(const State& state) {
 
 // Stage 1 scatters the sums where they lie, once all micro-batches are in them.
 void reduce_kept_sums(Step& step, const State& state, const LearnerState& learner, const Seat& seat) {
-  std::vector<std::pair<View, View>> to_widen;
+  std::vector<Arrival> arrivals;
   for (size_t i = 0; i < learner.buckets.size(); ++i) {
     const std::optional<int> summed_at = step.summed_at[i];
     const View& sums = learner.buckets[i].sums;
@@ -108,11 +108,9 @@ void reduce_kept_sums(Step& step, const State& state, const LearnerState& learne
     const View sent = for_the_link(step.draft, sums, seat);
     step.draft.collective(Collective::Kind::reduce_scatter, sent, seat.replicas);
     const View& own = learner.parts[i].gradients;
-    if (sent.dtype != DType::f32)
-      to_widen.emplace_back(sent.slice(seat.replica * own.elements(), own.shape), own);
+    arrivals.push_back({sent.slice(seat.replica * own.elements(), own.shape), own});
   }
-  step.draft.insert_after(step.computed_at.value_or(0));
-  for (const auto& [narrow, own] : to_widen) step.draft.compute(op::Cast{}, {narrow}, {own});
+  from_the_link(step, arrivals);
 }
 
 // Stages 2 and 3 scatter each micro-batch's gradients as they appear. The device adds its part to its sum one

@@ -37,6 +37,7 @@ class UnderMpi : public testing::Test {
 TEST_F(UnderMpi, TrainsToTheSameBitsAsForkedRanks) {
   for (const auto& [count, layout] : {std::pair{3, "--mode sharded"},
                                       {4, "--stages 2"},
+                                      {3, "--link-precision bf16"},
                                       {4, "--mode fsdp --tensor 2"},
                                       {2, "--mode model --schedule interleaved --link-speed 5MB/s"},
                                       {3, "--mode model --schedule zero-bubble"}}) {
@@ -47,7 +48,7 @@ TEST_F(UnderMpi, TrainsToTheSameBitsAsForkedRanks) {
     EXPECT_EQ(given.losses, forked.losses);
     EXPECT_TRUE(given.weights == forked.weights) << layout;
   }
-  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path() / "runs"), {}), 10);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path() / "runs"), {}), 12);
 }
 
 TEST_F(UnderMpi, MeasuresTheSharesAndTheBaseline) {

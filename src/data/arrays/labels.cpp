@@ -56,10 +56,9 @@ std::vector<int32_t> Labels::order_numbers(Dataset& data, const std::vector<std:
   if (early_reading_) {
     data.classes = named ? known : numbered_classes(static_cast<int>(most) + 1);
   } else if (least != 0 || most != count() - 1) {
-    data.notes.push_back(
-        fmt::format("The labels run from {} to {}. Each one that occurs is a class, and the network's "
-                    "outputs are in that order.",
-                    least, most));
+    data.notes.push_back(fmt::format(
+        "{} {} to {}. Each one that occurs is a class, and the network's outputs are in that order.",
+        packed_labels_note, least, most));
   }
   return places;
 }
