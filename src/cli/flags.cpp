@@ -93,6 +93,7 @@ const std::vector<Flag>& all_flags() {
       {"width", number, "FACTOR", "scale the number of channels (1)", "GANs"},
       {"r1-gamma", number, "G", "weight of the R1 penalty (10 for stylegan2-f, 100 for -e)", "GANs"},
       {"average-images", number, "N", "half-life of StyleGAN2's averaged generator (10000)", "GANs"},
+      {"style-mixing", number, "P", "share of StyleGAN2's training images that mix two latents (0.9)", "GANs"},
       {"ada-images", number, "N", "images in which ada's probability can go from 0 to 1 (500000)", "GANs"},
       {"clamp", number, "BOUND", "on StyleGAN2's activations; 0 for none (256 in fp16, and otherwise 0)", "GANs"},
       {"sample-every", number, "STEPS", "write a sample grid this often; 0 for never (a tenth of the run)", "GANs"},

@@ -84,8 +84,8 @@ std::vector<Ignored> what_is_ignored(const Command& command, Options options) {
       {options.toggle("probe"), "no-verify", "--probe has to train"},
 
       {!learns && like_train,
-       "lr weight-decay lr-schedule seed loss-scale init r1-gamma average-images ada-images normalize warmup "
-       "label-smoothing eval-every patience cache",
+       "lr weight-decay lr-schedule seed loss-scale init r1-gamma average-images style-mixing ada-images "
+       "normalize warmup label-smoothing eval-every patience cache",
        name + " keeps no trained weights"},
       // Without momentum SGD has no state, and without samples a GAN has no pass that draws them.
       {!learns && !stateless, "momentum", name + " keeps no trained weights"},

@@ -116,6 +116,7 @@ GanOptions gan_options(const RunConfig& config, const Model& model) {
   return {.width = config.width.value_or(usual.width),
           .r1_gamma = config.r1_gamma.value_or(model.r1_gamma),
           .average_images = config.average_images.value_or(usual.average_images),
+          .style_mixing = config.style_mixing.value_or(usual.style_mixing),
           .ada = config.augment == Augmentation::ada,
           .ada_images = config.ada_images.value_or(usual.ada_images),
           // A run that has no clamp among its settings goes on with none.
@@ -156,15 +157,16 @@ std::shared_ptr<const Recipe> recipe_of(const RunConfig& config, const Model& mo
   check("--sample-every", Choice::samples, config.sample_every.has_value());
   check("--ada-images", Choice::ada, config.ada_images.has_value());
   check("--augment", Choice::ada, config.augment == Augmentation::ada);
-  check("--r1-gamma", Choice::r1_gamma, config.r1_gamma.has_value());
-  check("--average-images", Choice::average_images, config.average_images.has_value());
+  check("--r1-gamma", Choice::stylegan2, config.r1_gamma.has_value());
+  check("--average-images", Choice::stylegan2, config.average_images.has_value());
   check("--freeze", Choice::freeze, !config.freeze.empty());
   check("--normalize", Choice::normalize, !config.normalize.is_unit());
   check("--label-smoothing", Choice::label_smoothing, config.label_smoothing > 0);
   check("--augment", Choice::random_crops, config.augment == Augmentation::random_resized_crop);
   check("--eval-every", Choice::evaluations, config.eval_every.has_value());
   check("--patience", Choice::evaluations, config.patience > 0);
-  check("--clamp", Choice::clamp, config.clamp.has_value());
+  check("--style-mixing", Choice::stylegan2, config.style_mixing.has_value());
+  check("--clamp", Choice::stylegan2, config.clamp.has_value());
   return recipe;
 }
 

@@ -102,6 +102,7 @@ struct RunConfig {
   std::optional<double> width;
   std::optional<double> r1_gamma;
   std::optional<double> average_images;
+  std::optional<double> style_mixing;
   std::optional<double> ada_images;
   std::optional<double> clamp;
   std::optional<int64_t> sample_every;

@@ -98,6 +98,7 @@ void for_each(Config& config, const Visit& visit) {
   visit("width", config.width, Real{1.0 / 512, 4});
   visit("r1-gamma", config.r1_gamma, Real{0, 1e6});
   visit("average-images", config.average_images, Real{1, 1e9});
+  visit("style-mixing", config.style_mixing, Real{0, 1});
   visit("ada-images", config.ada_images, Real{1, 1e12});
   visit("clamp", config.clamp, Real{0, 65504});
   visit("sample-every", config.sample_every, Whole{0, INT64_MAX});

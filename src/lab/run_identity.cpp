@@ -33,11 +33,11 @@ RunConfig with_defaults(const Setup& setup) {
   const GanOptions gan = gan_options(config, setup.model);
   if (!data.sides.empty()) config.resolution = setup.data->shape.height;
   if (gan.ada) config.ada_images = gan.ada_images;
-  if (setup.recipe->takes(Choice::r1_gamma)) config.r1_gamma = gan.r1_gamma;
-  if (setup.recipe->takes(Choice::average_images)) config.average_images = gan.average_images;
-  if (const double clamp = gan.clamp_in(setup.hardware.precision);
-      clamp > 0 && setup.recipe->takes(Choice::clamp))
-    config.clamp = clamp;
+  if (setup.recipe->takes(Choice::stylegan2)) {
+    config.r1_gamma = gan.r1_gamma;
+    config.average_images = gan.average_images;
+    if (const double clamp = gan.clamp_in(setup.hardware.precision); clamp > 0) config.clamp = clamp;
+  }
   return config;
 }
 

@@ -19,7 +19,6 @@ constexpr int path_length_interval = 4;
 constexpr int r1_interval = 16;
 
 constexpr float path_length_weight = 2;
-constexpr float mixing_probability = 0.9F;
 constexpr float ada_target = 0.6F;  // for the mean sign of the reals' logits
 
 std::vector<Loss> losses_of(const Gan& gan) {
@@ -124,14 +123,15 @@ class GanWriter {
     return fakes;
   }
 
-  // Most images switch from one w to another at a random depth, so neighbouring styles learn to be
+  // Some images switch from one w to another at a random depth, so neighbouring styles learn to be
   // independent.
   void mix_styles(Tensor first, Tensor second) {
     const int count = stylegan2_style_count(gan_.size);
     const Tensor draw = random_uniform(graph_, {DType::f32, {first.images(), 1}});
     const Tensor difference = second - first;
+    const auto share = static_cast<float>(gan_.options.style_mixing);
     for (int depth = 0; depth < count; ++depth) {
-      const float switched = mixing_probability * static_cast<float>(depth) / static_cast<float>(count - 1);
+      const float switched = share * static_cast<float>(depth) / static_cast<float>(count - 1);
       styles_.push_back(multiply_add(difference, above(draw, 1 - switched), first));
     }
   }

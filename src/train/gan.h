@@ -16,6 +16,7 @@ struct GanOptions {
   double width = 1;
   double r1_gamma = 10;
   double average_images = 10'000;  // the half-life of the averaged generator
+  double style_mixing = 0.9;       // the share of the training images that take their styles from two latents
   bool ada = false;
   double ada_images = 500'000;  // in which the probability of augmentation can go from 0 to 1
   std::optional<double> clamp;

@@ -51,8 +51,7 @@ class GanRecipe final : public Recipe {
   Output output() const override { return Output::pictures; }
 
   bool takes(Choice choice) const override {
-    if (choice == Choice::r1_gamma || choice == Choice::average_images || choice == Choice::clamp)
-      return styled();
+    if (choice == Choice::stylegan2) return styled();
     return choice == Choice::width || choice == Choice::samples || choice == Choice::ada;
   }
 

@@ -38,9 +38,7 @@ std::string_view who_takes(Choice choice) {
     case Choice::width:
     case Choice::samples:
     case Choice::ada: return "GANs";
-    case Choice::r1_gamma:
-    case Choice::clamp:
-    case Choice::average_images: break;
+    case Choice::stylegan2: break;
   }
   return "StyleGAN2";
 }

@@ -43,9 +43,7 @@ enum class Choice {
   width,
   samples,
   ada,
-  r1_gamma,
-  average_images,
-  clamp,
+  stylegan2,  // its penalty, average, mixing and clamp
   int8,
   other_resolution
 };

@@ -47,6 +47,7 @@ const std::map<std::string, Sample> samples{
 
     {"width", {"0.03", styled}}, {"r1-gamma", {"900", styled}}, {"average-images", {"4", styled}},
     {"ada-images", {"9", styled}}, {"sample-every", {"1", styled}}, {"clamp", {"0.5", styled}},
+    {"style-mixing", {"0", styled}},
 
     {"config", {"settings.toml"}}, {"out", {"out/other"}}, {"resume", {"run"}}, {"checkpoint-every", {"1"}},
     {"checkpoint-minutes", {"9"}}, {"no-baseline", {"", two}}, {"json", {"=false"}}, {"profile", {}},

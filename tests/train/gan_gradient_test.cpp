@@ -131,6 +131,26 @@ TEST(GanGradients, DcganMatchesFiniteDifferences) {
   for (int phase = 0; phase < 3; ++phase) expect_gradients_match_differences(small_gan("dcgan", 16), phase);
 }
 
+// An image that switches to its second latent at any depth has done so by the last style.
+TEST(StyleMixing, MixesTheShareOfImagesThatIsAskedFor) {
+  constexpr int64_t images = 1000;
+  for (const double share : {0.0, 0.3, 0.9, 1.0}) {
+    Gan gan = small_gan("stylegan2-f", 8);
+    gan.options.style_mixing = share;
+    const Graph graph = gan({images, images, true, 0});
+    TensorId switched = no_tensor;
+    for (const Node& node : graph.nodes) {
+      const auto* map = std::get_if<op::Map>(&node.op);
+      if (map != nullptr && map->function == op::Function::step) switched = node.out[0];
+    }
+    ASSERT_NE(switched, no_tensor);
+    HostTensors values = inputs_of(graph);
+    interpret(graph, values, switched);
+    const auto mixed = static_cast<double>(std::ranges::count(values[switched].values, 1.0));
+    EXPECT_NEAR(mixed, share * images, 3 * std::sqrt(share * (1 - share) * images));
+  }
+}
+
 // ---- PyTorch ----
 
 // Each tensor's error, as a share of its length in the record.
