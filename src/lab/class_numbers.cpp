@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "core/error.h"
+#include "data/arrays/labels.h"
 #include "links/world.h"
 #include "train/checkpoint.h"
 #include "train/classifier.h"
@@ -12,15 +13,13 @@
 namespace dpdemo {
 namespace {
 
-constexpr int most_numbered_classes = 100'000;
-
 // None, unless the classes are rising numbers.
 std::vector<int32_t> numbers_in(const std::vector<std::string>& classes) {
   std::vector<int32_t> numbers;
   for (const std::string& name : classes) {
     int32_t number = -1;
     const bool parsed = std::from_chars(name.data(), name.data() + name.size(), number).ec == std::errc();
-    if (!parsed || name != std::to_string(number) || number >= most_numbered_classes ||
+    if (!parsed || name != std::to_string(number) || number >= most_classes_in_arrays ||
         number <= (numbers.empty() ? -1 : numbers.back()))
       return {};
     numbers.push_back(number);

@@ -27,12 +27,12 @@ Division whole_state(const FlatOrder& order, const Layout& layout);
 int64_t bucket_count(int64_t elements, const Seat& seat);
 // What goes over the link for a bucket's sums: they themselves, or a copy in the layout's 16-bit type.
 View for_the_link(Draft& draft, const View& sums, const Seat& seat);
-// Puts what arrived in 16 bits back into the fp32 sums. It waits until the backward pass is over, which would
-// otherwise stop for the link.
 struct Arrival {
   View arrived;
   View sums;
 };
+// Puts what arrived in 16 bits back into the fp32 sums. It waits until the backward pass is over, which would
+// otherwise stop for the link.
 void from_the_link(Step& step, const std::vector<Arrival>& arrivals);
 void split_data(Step& step, const LearnerState& state, const Seat& seat);
 

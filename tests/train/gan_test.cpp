@@ -173,6 +173,18 @@ TEST_P(GanLayouts, FusedChainsTakeTheSameStep) {
   EXPECT_LT(logged("scale", scale_error(fused, plain, start)), fp32_scale);
 }
 
+TEST_P(SlowGanLayouts, TheShareOfStyleMixingChangesTheStep) {
+  const std::string flags = stylegan2 + "--steps 1 ";
+  const Weights start = on_cpu(flags + "--lr 0").weights;
+  const Weights unmixed = on_cpu(flags + "--style-mixing 0").weights;
+  const auto distance_with = [&](const std::string& share) {
+    const Weights weights = on_backend(flags + "--style-mixing " + share).weights;
+    return logged("distance with " + share, relative_distance(weights, unmixed, start));
+  };
+  EXPECT_LT(distance_with("0"), rounding);
+  EXPECT_GT(distance_with("1"), 5 * rounding);
+}
+
 INSTANTIATE_TEST_SUITE_P(Both, GanLayouts, testing::Values("cpu", "cuda"), backend_name);
 INSTANTIATE_TEST_SUITE_P(Both, SlowGanLayouts, testing::Values("cpu", "cuda"), backend_name);
 
